@@ -1,0 +1,102 @@
+// Package agent is the protocol that a guest's agent speaks: its wire types, its keys and a client.
+//
+// GET /health and GET /readiness are grain's routes, to which Sandbar only adds keys. Sandbar's own are under /v1.
+package agent
+
+// The guest's ports.
+const (
+	// Port is where the Managed agent serves every route, over mutual TLS.
+	Port = 7476
+	// PlainPort is where an External agent serves grain's routes in plain HTTP. The Managed agent serves them there
+	// too, on the guest's loopback only.
+	PlainPort = 7475
+)
+
+// Health is the reply of GET /health.
+type Health struct {
+	Hostname       string `json:"hostname"`
+	AgentVersion   string `json:"agent_version"`
+	AgentUptimeSec int64  `json:"agent_uptime_sec"`
+	UserDataRan    bool   `json:"userdata_ran"`
+	// Readiness is nil when the guest does not use the readiness protocol.
+	Readiness *Readiness `json:"readiness,omitempty"`
+}
+
+// Readiness is the reply of GET /readiness: the files in /var/lib/grain/readiness.
+type Readiness struct {
+	State     string `json:"state,omitempty"`
+	Phase     string `json:"phase,omitempty"`
+	Message   string `json:"message,omitempty"`
+	ReadyName string `json:"ready_name,omitempty"`
+	UpdatedAt string `json:"updated_at,omitempty"`
+	Error     string `json:"error,omitempty"`
+}
+
+// The states of Readiness and of Recipe.
+const (
+	StatePending = "pending"
+	StateRunning = "running"
+	StateReady   = "ready"
+	StateFailed  = "failed"
+)
+
+// Status is the reply of GET /v1/status: all that decides whether a guest is ready, read in one go.
+type Status struct {
+	// Version changes whenever anything else here does, but for the uptime. A long poll names the last one it saw.
+	Version string `json:"version"`
+	Health
+	// BootID is the kernel's name for this boot.
+	BootID string `json:"boot_id"`
+	// Stopping is set in the agent's last reply before it exits, as it does when the guest shuts down.
+	Stopping  bool      `json:"stopping,omitempty"`
+	CloudInit CloudInit `json:"cloud_init"`
+	// VolumeError says why a volume could not be mounted in this boot.
+	VolumeError string `json:"volume_error,omitempty"`
+	// Recipe is nil until a script has been started on this disk.
+	Recipe *Recipe `json:"recipe,omitempty"`
+}
+
+// CloudInit is how far cloud-init has come.
+type CloudInit struct {
+	// Done is set when cloud-init has nothing more to do in this boot.
+	Done bool `json:"done"`
+	// Errors are those of this boot and of the first, which cloud-init itself forgets.
+	Errors []string `json:"errors,omitempty"`
+}
+
+// Recipe is the guest's account of the scripts that it was sent.
+type Recipe struct {
+	// Machine is the VM that the script was written for. A copied disk still names the VM it came from.
+	Machine string `json:"machine"`
+	// Accepted is the highest delivery that the guest needs no help with: it has ended, failure included, or a live
+	// process is running it or waiting for its turn. It is 0 when a reboot left the last one without a runner.
+	Accepted int64 `json:"accepted"`
+	// Delivery is the one that State, Error and Steps describe: the last that began. It is 0 while the first waits.
+	Delivery int64 `json:"delivery"`
+	// State is ready only when every step ended well, and failed also when the runner was killed. A delivery that a
+	// reboot interrupted, or that gave way to a later one, is pending.
+	State string `json:"state"`
+	// Error names the step that failed and says why, with the last lines of its output.
+	Error string `json:"error,omitempty"`
+	Steps []Step `json:"steps,omitempty"`
+}
+
+// Step is the state of one step of a delivery.
+type Step struct {
+	// Run is 0 for a step of the template and 1 for one of the Sandbox.
+	Run   int32  `json:"run"`
+	Name  string `json:"name"`
+	State string `json:"state"`
+	// DurationMS is set once the step has ended.
+	DurationMS int64 `json:"duration_ms,omitempty"`
+	Changed    bool  `json:"changed,omitempty"`
+}
+
+// The states of a Step.
+const (
+	StepPending   = "pending"
+	StepRunning   = "running"
+	StepSucceeded = "succeeded"
+	StepSkipped   = "skipped"
+	StepFailed    = "failed"
+)

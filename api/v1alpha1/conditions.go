@@ -1,0 +1,62 @@
+package v1alpha1
+
+// Condition types.
+const (
+	// ConditionReady is True when the VM is up, its agent answers, and the recipe now in the spec finished with no
+	// failure. When False it carries the blocking reason and message. It is absent once Stopped or Expired.
+	ConditionReady = "Ready"
+	// ConditionSettled is True when the Sandbox is Ready, Stalled, Stopped or Expired. Its message is one line.
+	ConditionSettled = "Settled"
+	// ConditionReconciling is present while Sandbar is waiting for something that may still happen in time.
+	ConditionReconciling = "Reconciling"
+	// ConditionStalled is present after a failure or a missed deadline. A later fix clears it.
+	ConditionStalled = "Stalled"
+	// ConditionBootstrapped is the guest's report. Its message is "phase: message".
+	ConditionBootstrapped = "Bootstrapped"
+	// ConditionMachineRunning is True while the VM's instance runs, and otherwise passes on KubeVirt's reason.
+	ConditionMachineRunning = "MachineRunning"
+	// ConditionAgentConnected is True while the agent answers. It is absent with agent.mode None.
+	ConditionAgentConnected = "AgentConnected"
+	// ConditionRestartRequired is present while a machine edit waits for the next start.
+	ConditionRestartRequired = "RestartRequired"
+)
+
+// Reasons of Bootstrapped.
+const (
+	ReasonPending = "Pending"
+	ReasonRunning = "Running"
+	ReasonReady   = "Ready"
+	ReasonFailed  = "Failed"
+)
+
+// Reasons of Stalled, which Ready and Settled repeat. While a Sandbox is Reconciling, their reason is the name of
+// the phase, unless one of the next group or one of KubeVirt's says more.
+const (
+	ReasonBootstrapFailed   = "BootstrapFailed"
+	ReasonUserDataFailed    = "UserDataFailed"
+	ReasonInvalidSpec       = "InvalidSpec"
+	ReasonInvalidUserData   = "InvalidUserData"
+	ReasonUserDataTooBig    = "UserDataTooBig"
+	ReasonAgentRequired     = "AgentRequired"
+	ReasonNameConflict      = "NameConflict"
+	ReasonMachineRejected   = "MachineRejected"
+	ReasonCredentialsLost   = "CredentialsLost"
+	ReasonReferenceNotFound = "ReferenceNotFound"
+	ReasonTimeout           = "Timeout"
+)
+
+// Reasons for waiting.
+const (
+	// ReasonKubeVirtMissing means that the cluster does not serve KubeVirt's API.
+	ReasonKubeVirtMissing = "KubeVirtMissing"
+	// ReasonRequestFailed means that the API server refused or failed a request, which is being tried again.
+	ReasonRequestFailed = "RequestFailed"
+	// ReasonAgentUnreachable means that the agent has not answered yet, or has stopped answering.
+	ReasonAgentUnreachable = "AgentUnreachable"
+)
+
+// ReasonConnected is the reason of AgentConnected when it is True.
+const ReasonConnected = "Connected"
+
+// ReasonDiskReset is the reason of the Warning event for a replaced instance whose root was ephemeral.
+const ReasonDiskReset = "DiskReset"

@@ -1,0 +1,64 @@
+package v1alpha1
+
+import (
+	corev1 "k8s.io/api/core/v1"
+	networkingv1 "k8s.io/api/networking/v1"
+)
+
+// Network becomes a NetworkPolicy and a Service. The policy is enforced only by a CNI that supports policies.
+type Network struct {
+	// Guest ports to offer through a Service named after the Sandbox. All other ports are closed.
+	// +kubebuilder:validation:MaxItems=32
+	// +kubebuilder:validation:XValidation:rule="self.all(p, self.exists_one(q, q.port == p.port && q.?protocol.orValue('TCP') == p.?protocol.orValue('TCP')))",message="a port is listed twice with the same protocol: remove one"
+	// +listType=map
+	// +listMapKey=name
+	// +optional
+	Ports []Port `json:"ports,omitempty"`
+
+	// Internet (the default) allows DNS and every address outside the private, shared, link-local and unique-local
+	// ranges, so neither the cluster nor a cloud's metadata service. None allows nothing, Unrestricted everything.
+	// +optional
+	Egress Egress `json:"egress,omitempty"`
+
+	// NetworkPolicy egress rules that are allowed besides.
+	// +kubebuilder:validation:MaxItems=32
+	// +listType=atomic
+	// +optional
+	AllowTo []networkingv1.NetworkPolicyEgressRule `json:"allowTo,omitempty"`
+
+	// Who may reach the ports. Default: the pods of this namespace.
+	// +kubebuilder:validation:MaxItems=32
+	// +listType=atomic
+	// +optional
+	AllowFrom []networkingv1.NetworkPolicyPeer `json:"allowFrom,omitempty"`
+}
+
+// Port is one port of the guest.
+type Port struct {
+	// A DNS label, unique among the ports.
+	// +kubebuilder:validation:MaxLength=63
+	// +kubebuilder:validation:Pattern=`^[a-z0-9]([-a-z0-9]*[a-z0-9])?$`
+	Name string `json:"name"`
+
+	// The number, in the guest and on the Service.
+	// +kubebuilder:validation:Minimum=1
+	// +kubebuilder:validation:Maximum=65535
+	Port int32 `json:"port"`
+
+	// TCP (the default) or UDP.
+	// +kubebuilder:validation:Enum=TCP;UDP
+	// +kubebuilder:validation:MaxLength=3
+	// +optional
+	Protocol corev1.Protocol `json:"protocol,omitempty"`
+}
+
+// Egress is what the guest may reach.
+// +kubebuilder:validation:Enum=Internet;None;Unrestricted
+type Egress string
+
+// The values of spec.network.egress.
+const (
+	EgressInternet     Egress = "Internet"
+	EgressNone         Egress = "None"
+	EgressUnrestricted Egress = "Unrestricted"
+)

@@ -1,0 +1,192 @@
+package v1alpha1
+
+import (
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+)
+
+// Sandbox is a virtual machine and the recipe that sets it up. It is Ready when the VM is up, its agent answers,
+// and the recipe now in the spec finished with no failure.
+//
+// +kubebuilder:object:root=true
+// +kubebuilder:resource:shortName=sbx,categories=sandbar
+// +kubebuilder:subresource:status
+// +kubebuilder:printcolumn:name="Ready",type=string,JSONPath=`.status.conditions[?(@.type=="Ready")].status`
+// +kubebuilder:printcolumn:name="Phase",type=string,JSONPath=`.status.phase`
+// +kubebuilder:printcolumn:name="Step",type=string,JSONPath=`.status.readiness.phase`
+// +kubebuilder:printcolumn:name="Message",type=string,JSONPath=`.status.conditions[?(@.type=="Settled")].message`
+// +kubebuilder:printcolumn:name="Age",type=date,JSONPath=`.metadata.creationTimestamp`
+// +kubebuilder:printcolumn:name="Progress",type=string,priority=1,JSONPath=`.status.progress`
+// +kubebuilder:printcolumn:name="IP",type=string,priority=1,JSONPath=`.status.ip`
+// +kubebuilder:printcolumn:name="VM",type=string,priority=1,JSONPath=`.status.virtualMachine`
+// +kubebuilder:validation:XValidation:rule="self.metadata.name.matches('^[a-z]([-a-z0-9]{0,61}[a-z0-9])?$')",message="metadata.name becomes the guest's hostname: use at most 63 lower-case letters, digits and '-', start with a letter, and do not end with '-'"
+type Sandbox struct {
+	metav1.TypeMeta   `json:",inline"`
+	metav1.ObjectMeta `json:"metadata,omitempty"`
+
+	// The machine, and what to do in it.
+	Spec SandboxSpec `json:"spec"`
+
+	// What Sandbar last observed.
+	// +kubebuilder:default={observedGeneration: -1}
+	// +optional
+	Status SandboxStatus `json:"status,omitzero"`
+}
+
+// SandboxList is a list of Sandboxes.
+//
+// +kubebuilder:object:root=true
+type SandboxList struct {
+	metav1.TypeMeta `json:",inline"`
+	metav1.ListMeta `json:"metadata,omitempty"`
+	Items           []Sandbox `json:"items"`
+}
+
+// SandboxSpec is what a Sandbox should be.
+//
+// +kubebuilder:validation:XValidation:rule="has(self.templateRef) || self.?machine.?image.hasValue()",message="set machine.image (for example quay.io/containerdisks/debian:12) or templateRef"
+// +kubebuilder:validation:XValidation:rule="self.?templateRef.?name == oldSelf.?templateRef.?name",fieldPath=".templateRef",message="templateRef cannot be changed, added or removed: delete the Sandbox and create it again, or edit the template and change spec.revision"
+// +kubebuilder:validation:XValidation:rule="self.?machine.?image == oldSelf.?machine.?image",fieldPath=".machine.image",message="machine.image cannot be changed, added or removed: delete the Sandbox and create it again; claims in machine.volumes keep their data"
+// +kubebuilder:validation:XValidation:rule="self.?machine.?architecture == oldSelf.?machine.?architecture",fieldPath=".machine.architecture",message="machine.architecture cannot be changed, added or removed: delete the Sandbox and create it again"
+// +kubebuilder:validation:XValidation:rule="has(self.machine) && has(self.machine.disk) ? has(oldSelf.machine) && has(oldSelf.machine.disk) && self.machine.disk.?storageClassName == oldSelf.machine.disk.?storageClassName && quantity(string(self.machine.disk.size)).compareTo(quantity(string(oldSelf.machine.disk.size))) == 0 : !oldSelf.?machine.?disk.hasValue()",fieldPath=".machine.disk",message="machine.disk cannot be changed, added or removed: add a claim to machine.volumes for more room, or delete the Sandbox and create it again"
+// +kubebuilder:validation:XValidation:rule="self.?agent.?mode == oldSelf.?agent.?mode",fieldPath=".agent",message="agent.mode cannot be changed, added or removed: delete the Sandbox and create it again"
+// +kubebuilder:validation:XValidation:rule="self.?userData == oldSelf.?userData",fieldPath=".userData",message="userData cannot be changed, added or removed, because cloud-init runs it only once: put the change in recipe.steps, or delete the Sandbox and create it again"
+// +kubebuilder:validation:XValidation:rule="self.?networkData == oldSelf.?networkData",fieldPath=".networkData",message="networkData cannot be changed, added or removed, because cloud-init applies it only once: delete the Sandbox and create it again"
+type SandboxSpec struct {
+	// A SandboxTemplate in this namespace, over which this spec is laid. It is read at creation and when revision
+	// changes; editing or deleting it does not touch this Sandbox. Immutable.
+	// +optional
+	TemplateRef *LocalRef `json:"templateRef,omitempty"`
+
+	// Any text. Changing it reads the template, ConfigMaps and Secrets again, and resumes a failed recipe.
+	// +kubebuilder:validation:MaxLength=253
+	// +optional
+	Revision string `json:"revision,omitempty"`
+
+	// Running (the default) or Stopped. Stopping shuts the guest down, and discards its root unless machine.disk is set.
+	// +optional
+	PowerState PowerState `json:"powerState,omitempty"`
+
+	Blueprint `json:",inline"`
+}
+
+// PowerState says whether the VM should run.
+// +kubebuilder:validation:Enum=Running;Stopped
+type PowerState string
+
+// The values of spec.powerState.
+const (
+	PowerRunning PowerState = "Running"
+	PowerStopped PowerState = "Stopped"
+)
+
+// Blueprint is the part of a Sandbox's spec that a template can supply. None of it has a schema default, which
+// would hide the template's value.
+type Blueprint struct {
+	// The virtual machine.
+	// +optional
+	Machine *Machine `json:"machine,omitempty"`
+
+	// How Sandbar learns what happens in the guest. Immutable.
+	// +optional
+	Agent *Agent `json:"agent,omitempty"`
+
+	// Your own cloud-init user-data, in any form that cloud-init takes. It runs before the recipe. Immutable.
+	// +optional
+	UserData *Document `json:"userData,omitempty"`
+
+	// A cloud-init network configuration. Default: DHCP. Immutable.
+	// +optional
+	NetworkData *Document `json:"networkData,omitempty"`
+
+	// Public keys that may log in as the image's default user, one authorized_keys line each.
+	// +kubebuilder:validation:MaxItems=64
+	// +listType=atomic
+	// +optional
+	SSHAuthorizedKeys []AuthorizedKey `json:"sshAuthorizedKeys,omitempty"`
+
+	// What to do in the guest. An edit is applied to the running guest, with no reboot.
+	// +optional
+	Recipe *Recipe `json:"recipe,omitempty"`
+
+	// What Ready waits for, and how long.
+	// +optional
+	Readiness *Readiness `json:"readiness,omitempty"`
+
+	// Who may reach the guest, and what it may reach.
+	// +optional
+	Network *Network `json:"network,omitempty"`
+
+	// When the Sandbox ends by itself. Default: never.
+	// +optional
+	Lifetime *Lifetime `json:"lifetime,omitempty"`
+}
+
+// Agent chooses the program in the guest that Sandbar polls.
+type Agent struct {
+	// Managed (the default) installs Sandbar's agent and talks to it over mutual TLS. External installs none, and polls
+	// the image's own on port 7475 in plain HTTP; the recipe cannot be edited. None only waits for SSH, and runs no recipe.
+	// +optional
+	Mode AgentMode `json:"mode,omitempty"`
+}
+
+// AgentMode says who provides the agent.
+// +kubebuilder:validation:Enum=Managed;External;None
+type AgentMode string
+
+// The values of spec.agent.mode.
+const (
+	AgentManaged  AgentMode = "Managed"
+	AgentExternal AgentMode = "External"
+	AgentNone     AgentMode = "None"
+)
+
+// Readiness says what Ready means for one Sandbox.
+type Readiness struct {
+	// Bootstrap: the guest says ready, the recipe is complete and cloud-init reported no error. UserData: cloud-init
+	// finished without errors. Agent: the agent answers. SSH: port 22 sends a banner. Auto (the default) is Bootstrap
+	// with a recipe; without one it is UserData (Agent for an External agent, SSH for None), and also waits for a
+	// guest that reports readiness by itself. A guest that says failed is never Ready.
+	// +optional
+	WaitFor WaitMode `json:"waitFor,omitempty"`
+
+	// How long to wait before Stalled with reason Timeout. It counts from creation, the last spec edit or the loss of
+	// Ready. The VM keeps running, and can still become Ready. Default: 10m.
+	// +optional
+	Timeout Duration `json:"timeout,omitempty"`
+}
+
+// WaitMode is what Ready waits for.
+// +kubebuilder:validation:Enum=Auto;SSH;Agent;UserData;Bootstrap
+type WaitMode string
+
+// The values of spec.readiness.waitFor.
+const (
+	WaitAuto      WaitMode = "Auto"
+	WaitSSH       WaitMode = "SSH"
+	WaitAgent     WaitMode = "Agent"
+	WaitUserData  WaitMode = "UserData"
+	WaitBootstrap WaitMode = "Bootstrap"
+)
+
+// Lifetime ends a Sandbox after a while.
+type Lifetime struct {
+	// How long the Sandbox lives, from its creation or from the last change of powerState from Stopped to Running.
+	// Raising it, or that change, revives an expired Sandbox.
+	// +optional
+	TTL Duration `json:"ttl,omitempty"`
+
+	// Stop (the default) halts the VM and keeps the Sandbox. Delete removes the Sandbox, which a GitOps tool would
+	// then create again.
+	// +optional
+	OnExpiry ExpiryAction `json:"onExpiry,omitempty"`
+}
+
+// ExpiryAction is what happens when the ttl has passed.
+// +kubebuilder:validation:Enum=Stop;Delete
+type ExpiryAction string
+
+// The values of spec.lifetime.onExpiry.
+const (
+	ExpiryStop   ExpiryAction = "Stop"
+	ExpiryDelete ExpiryAction = "Delete"
+)

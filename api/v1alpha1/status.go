@@ -1,0 +1,162 @@
+package v1alpha1
+
+import metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+// SandboxStatus is what Sandbar last observed of a Sandbox.
+type SandboxStatus struct {
+	// The generation that this status describes; -1 until the operator has seen the Sandbox.
+	// +kubebuilder:default=-1
+	// +optional
+	ObservedGeneration int64 `json:"observedGeneration,omitempty"`
+
+	// Where the Sandbox is, in one word: Pending, PreparingImage, PreparingDisk, Starting, WaitingForSSH,
+	// WaitingForAgent, WaitingForUserData, Bootstrapping, Ready, Failed, Stopping, Stopped or Expired.
+	// +optional
+	Phase Phase `json:"phase,omitempty"`
+
+	// The guest's own report. Absent while the guest does not use the readiness protocol.
+	// +optional
+	Readiness *GuestReadiness `json:"readiness,omitempty"`
+
+	// The steps of the current recipe, in order.
+	// +listType=atomic
+	// +optional
+	Steps []StepStatus `json:"steps,omitempty"`
+
+	// Finished steps out of all, such as "2/4".
+	// +optional
+	Progress string `json:"progress,omitempty"`
+
+	// The name of the VirtualMachine, and of the Secret that holds its user-data and keys.
+	// +optional
+	VirtualMachine string `json:"virtualMachine,omitempty"`
+
+	// The UID of the VirtualMachineInstance that was last observed.
+	// +optional
+	Instance string `json:"instance,omitempty"`
+
+	// The address of the VM's pod.
+	// +optional
+	IP string `json:"ip,omitempty"`
+
+	// The generation of the template that the Sandbox has pinned.
+	// +optional
+	TemplateGeneration int64 `json:"templateGeneration,omitempty"`
+
+	// How many times KubeVirt replaced the instance without being asked to. A reboot does not count.
+	// +optional
+	Restarts int32 `json:"restarts,omitempty"`
+
+	// When readiness.timeout began to count: at creation, the last spec edit or the loss of Ready. It is held back
+	// while a disk import advances.
+	// +optional
+	AttemptStartedAt *metav1.Time `json:"attemptStartedAt,omitempty"`
+
+	// The last 16 phases of the current attempt, and when each began.
+	// +listType=atomic
+	// +optional
+	Timeline []PhaseStart `json:"timeline,omitempty"`
+
+	// When lifetime.ttl began to count. Absent while powerState is Stopped.
+	// +optional
+	StartedAt *metav1.Time `json:"startedAt,omitempty"`
+
+	// When lifetime.ttl ends.
+	// +optional
+	ExpiresAt *metav1.Time `json:"expiresAt,omitempty"`
+
+	// Ready, Settled, Bootstrapped, MachineRunning and AgentConnected, and while they are true Reconciling, Stalled
+	// and RestartRequired.
+	// +listType=map
+	// +listMapKey=type
+	// +optional
+	Conditions []metav1.Condition `json:"conditions,omitempty"`
+}
+
+// GuestReadiness is the content of the guest's readiness files, bounded and cleaned.
+type GuestReadiness struct {
+	// One of pending, running, ready and failed. Any other word is shown and waited on.
+	// +optional
+	State string `json:"state,omitempty"`
+
+	// The step that is running, or that failed.
+	// +optional
+	Phase string `json:"phase,omitempty"`
+
+	// A line for people.
+	// +optional
+	Message string `json:"message,omitempty"`
+
+	// A label for what was reached.
+	// +optional
+	ReadyName string `json:"readyName,omitempty"`
+
+	// When the guest wrote this, by its own clock.
+	// +optional
+	UpdatedAt *metav1.Time `json:"updatedAt,omitempty"`
+
+	// Why it failed.
+	// +optional
+	Error string `json:"error,omitempty"`
+}
+
+// StepStatus is the state of one step.
+type StepStatus struct {
+	// 0 for a step of the template, 1 for one of the Sandbox.
+	Run int32 `json:"run"`
+
+	// The step's name.
+	Name string `json:"name"`
+
+	// Pending, Running, Succeeded, Skipped (by a guard) or Failed.
+	State StepState `json:"state"`
+
+	// How long it took, once it has ended.
+	// +optional
+	Duration *metav1.Duration `json:"duration,omitempty"`
+
+	// Whether it changed the guest.
+	// +optional
+	Changed bool `json:"changed,omitempty"`
+}
+
+// StepState is how far a step has come.
+type StepState string
+
+// The states of a step.
+const (
+	StepPending   StepState = "Pending"
+	StepRunning   StepState = "Running"
+	StepSucceeded StepState = "Succeeded"
+	StepSkipped   StepState = "Skipped"
+	StepFailed    StepState = "Failed"
+)
+
+// PhaseStart is the beginning of a phase.
+type PhaseStart struct {
+	// The phase.
+	Phase Phase `json:"phase"`
+
+	// When Sandbar first saw it.
+	StartedAt metav1.Time `json:"startedAt"`
+}
+
+// Phase is a one-word summary of the conditions.
+type Phase string
+
+// The phases of a Sandbox.
+const (
+	PhasePending            Phase = "Pending"
+	PhasePreparingImage     Phase = "PreparingImage"
+	PhasePreparingDisk      Phase = "PreparingDisk"
+	PhaseStarting           Phase = "Starting"
+	PhaseWaitingForSSH      Phase = "WaitingForSSH"
+	PhaseWaitingForAgent    Phase = "WaitingForAgent"
+	PhaseWaitingForUserData Phase = "WaitingForUserData"
+	PhaseBootstrapping      Phase = "Bootstrapping"
+	PhaseReady              Phase = "Ready"
+	PhaseFailed             Phase = "Failed"
+	PhaseStopping           Phase = "Stopping"
+	PhaseStopped            Phase = "Stopped"
+	PhaseExpired            Phase = "Expired"
+)
