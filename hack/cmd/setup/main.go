@@ -1,7 +1,52 @@
+// Command setup installs and builds ahead of time what the tests would otherwise ask for one by one.
+//
+//	setup tools   only the Kubernetes programs and golangci-lint; prints their directory
+//	setup all     everything
 package main
-import ("context";"fmt";"sync";"sandbar.dev/sandbar/hack/setup")
-func main(){ ctx:=context.Background(); var w sync.WaitGroup
-w.Go(func(){fmt.Println(setup.Tools(ctx))})
-w.Go(func(){fmt.Println(setup.VMDisk(ctx,12))})
-w.Go(func(){fmt.Println(setup.Root(ctx,13))})
-w.Wait()}
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/signal"
+	"strings"
+	"syscall"
+
+	"golang.org/x/sync/errgroup"
+
+	"sandbar.dev/sandbar/hack/setup"
+)
+
+func main() {
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	err := run(ctx, strings.Join(os.Args[1:], " "))
+	stop()
+	if err != nil {
+		fmt.Fprintln(os.Stderr, "set-up:", err)
+		os.Exit(1)
+	}
+}
+
+func run(ctx context.Context, what string) error {
+	switch what {
+	case "tools":
+		dir, err := setup.Tools(ctx)
+		fmt.Println(dir)
+		return err
+	case "all":
+		return all(ctx)
+	default:
+		return errors.New("usage: setup tools|all")
+	}
+}
+
+func all(ctx context.Context) error {
+	var group errgroup.Group
+	group.Go(func() error { return only(setup.Tools(ctx)) })
+	group.Go(func() error { return only(setup.VMDisk(ctx, setup.Debian12)) })
+	group.Go(func() error { return only(setup.Root(ctx, setup.Debian13)) })
+	return group.Wait()
+}
+
+func only[T any](_ T, err error) error { return err }

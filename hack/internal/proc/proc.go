@@ -19,13 +19,22 @@ type Process struct {
 
 // Start runs cmd with its output appended to the file at logPath. The kernel kills it when this process dies.
 func Start(cmd *exec.Cmd, logPath string) (*Process, error) {
+	return start(cmd, logPath, syscall.SIGKILL)
+}
+
+// StartTidy is Start for a child that must clean up: it gets SIGTERM when this process dies.
+func StartTidy(cmd *exec.Cmd, logPath string) (*Process, error) {
+	return start(cmd, logPath, syscall.SIGTERM)
+}
+
+func start(cmd *exec.Cmd, logPath string, deathSignal syscall.Signal) (*Process, error) {
 	log, err := os.OpenFile(logPath, os.O_CREATE|os.O_WRONLY|os.O_APPEND, 0o600)
 	if err != nil {
 		return nil, err
 	}
 	defer log.Close()
 	cmd.Stdout, cmd.Stderr = log, log
-	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL, Setpgid: true}
+	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: deathSignal, Setpgid: true}
 
 	p := &Process{cmd: cmd, done: make(chan struct{})}
 	started := make(chan error)
