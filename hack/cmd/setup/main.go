@@ -1,7 +1,8 @@
 // Command setup installs and builds ahead of time what the tests would otherwise ask for one by one.
 //
-//	setup tools   only the Kubernetes programs and golangci-lint; prints their directory
-//	setup all     everything
+//	setup packages  only this machine's Debian packages
+//	setup tools     only the Kubernetes programs and golangci-lint; prints their directory
+//	setup all       everything
 package main
 
 import (
@@ -34,16 +35,19 @@ func run(ctx context.Context, what string) error {
 		dir, err := setup.Tools(ctx)
 		fmt.Println(dir)
 		return err
+	case "packages":
+		return setup.HostPackages(ctx)
 	case "all":
 		return all(ctx)
 	default:
-		return errors.New("usage: setup tools|all")
+		return errors.New("usage: setup tools|packages|all")
 	}
 }
 
 func all(ctx context.Context) error {
 	var group errgroup.Group
 	group.Go(func() error { return only(setup.Tools(ctx)) })
+	group.Go(func() error { return only(setup.ControllerGen(ctx)) })
 	group.Go(func() error { return only(setup.VMDisk(ctx, setup.Debian12)) })
 	group.Go(func() error { return only(setup.Root(ctx, setup.Debian13)) })
 	return group.Wait()
