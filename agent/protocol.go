@@ -52,6 +52,8 @@ type Status struct {
 	CloudInit CloudInit `json:"cloud_init"`
 	// VolumeError says why a volume could not be mounted in this boot.
 	VolumeError string `json:"volume_error,omitempty"`
+	// DiskFull is set while the root has next to no room left.
+	DiskFull bool `json:"disk_full,omitempty"`
 	// Recipe is nil until a script has been started on this disk.
 	Recipe *Recipe `json:"recipe,omitempty"`
 }
@@ -62,6 +64,8 @@ type CloudInit struct {
 	Done bool `json:"done"`
 	// Errors are those of this boot and of the first, which cloud-init itself forgets.
 	Errors []string `json:"errors,omitempty"`
+	// Interrupted is set when the first boot ended before cloud-init did. It does not take up that work again.
+	Interrupted bool `json:"interrupted,omitempty"`
 }
 
 // Recipe is the guest's account of the scripts that it was sent.

@@ -58,5 +58,8 @@ const (
 // ReasonConnected is the reason of AgentConnected when it is True.
 const ReasonConnected = "Connected"
 
+// ReasonFilling is the reason of a SandboxPool's conditions while it boots, replaces or removes spares.
+const ReasonFilling = "Filling"
+
 // ReasonDiskReset is the reason of the Warning event for a replaced instance whose root was ephemeral.
 const ReasonDiskReset = "DiskReset"

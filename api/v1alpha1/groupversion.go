@@ -18,6 +18,7 @@ func AddToScheme(scheme *runtime.Scheme) error {
 	scheme.AddKnownTypes(GroupVersion,
 		&Sandbox{}, &SandboxList{},
 		&SandboxTemplate{}, &SandboxTemplateList{},
+		&SandboxPool{}, &SandboxPoolList{},
 	)
 	metav1.AddToGroupVersion(scheme, GroupVersion)
 	return nil
@@ -30,4 +31,7 @@ const (
 	LabelMachine = "sandbar.dev/machine"
 	// LabelSandbox holds the name of the Sandbox that a VM, Secret, Service or NetworkPolicy serves.
 	LabelSandbox = "sandbar.dev/sandbox"
+	// LabelPool holds the name of the SandboxPool that a spare's VM, Secret and NetworkPolicy belong to, until a
+	// Sandbox takes it.
+	LabelPool = "sandbar.dev/pool"
 )

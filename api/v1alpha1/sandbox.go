@@ -27,7 +27,7 @@ type Sandbox struct {
 	Spec SandboxSpec `json:"spec"`
 
 	// What Sandbar last observed.
-	// +kubebuilder:default={observedGeneration: -1}
+	// +kubebuilder:default={}
 	// +optional
 	Status SandboxStatus `json:"status,omitzero"`
 }

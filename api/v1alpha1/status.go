@@ -39,6 +39,18 @@ type SandboxStatus struct {
 	// +optional
 	IP string `json:"ip,omitempty"`
 
+	// The SandboxPool that the VM was taken from. Empty after a cold boot.
+	// +optional
+	Pool string `json:"pool,omitempty"`
+
+	// Why a Sandbox with a templateRef took no spare.
+	// +optional
+	ColdStartReason string `json:"coldStartReason,omitempty"`
+
+	// The furthest that the import of a persistent root has come, in percent, while it lasts.
+	// +optional
+	ImportedPercent int32 `json:"importedPercent,omitempty"`
+
 	// The generation of the template that the Sandbox has pinned.
 	// +optional
 	TemplateGeneration int64 `json:"templateGeneration,omitempty"`

@@ -1,0 +1,28 @@
+package controllers
+
+// +kubebuilder:rbac:groups=sandbar.dev,resources=sandboxes,verbs=get;list;watch;delete
+// +kubebuilder:rbac:groups=sandbar.dev,resources=sandboxpools,verbs=list;watch
+// +kubebuilder:rbac:groups=sandbar.dev,resources=sandboxtemplates,verbs=get;list;watch
+// +kubebuilder:rbac:groups=sandbar.dev,resources=sandboxes/status;sandboxpools/status,verbs=update
+// +kubebuilder:rbac:groups="",resources=configmaps,verbs=get
+// +kubebuilder:rbac:groups=kubevirt.io,resources=virtualmachineinstances,verbs=list;watch
+// +kubebuilder:rbac:groups=cdi.kubevirt.io,resources=datavolumes,verbs=get
+// +kubebuilder:rbac:groups=events.k8s.io,resources=events,verbs=create;patch
+
+// Where the API server enforces the permissions of owner references, giving an object a new owner takes delete on it,
+// and making its owner wait for it takes update on the owner's finalizers.
+// +kubebuilder:rbac:groups=sandbar.dev,resources=sandboxes/finalizers;sandboxpools/finalizers,verbs=update
+// +kubebuilder:rbac:groups="",resources=secrets;services,verbs=get;list;watch;create;update;delete
+// +kubebuilder:rbac:groups=networking.k8s.io,resources=networkpolicies,verbs=get;list;watch;create;update;delete
+// +kubebuilder:rbac:groups=kubevirt.io,resources=virtualmachines,verbs=get;list;watch;create;patch;delete
+
+// For --guest-dialer=portforward.
+// +kubebuilder:rbac:groups=subresources.kubevirt.io,resources=virtualmachineinstances/portforward,verbs=get
+
+// For serving metrics only to those who may read them.
+// +kubebuilder:rbac:groups=authentication.k8s.io,resources=tokenreviews,verbs=create
+// +kubebuilder:rbac:groups=authorization.k8s.io,resources=subjectaccessreviews,verbs=create
+
+// For leader election.
+// +kubebuilder:rbac:namespace=sandbar-system,groups=coordination.k8s.io,resources=leases,verbs=get;create;update
+// +kubebuilder:rbac:namespace=sandbar-system,groups="",resources=events,verbs=create;patch

@@ -1,0 +1,170 @@
+// Package agentd is the agent that runs in a guest.
+package agentd
+
+import (
+	"context"
+	"crypto/sha256"
+	"encoding/hex"
+	"encoding/json"
+	"io"
+	"net/http"
+	"sync"
+	"time"
+
+	"sandbar.dev/sandbar/agent"
+)
+
+const (
+	maxWait = time.Minute
+	// busyInterval is how often a long poll looks for what makes no file event: a runner that was killed.
+	busyInterval = 500 * time.Millisecond
+	// readGap keeps a script that writes many files from making the agent read them all each time.
+	readGap = 10 * time.Millisecond
+)
+
+// Guest is the machine that a Server speaks for.
+type Guest interface {
+	// Observe reads the status afresh. The Server fills in Version, Stopping and the uptime.
+	Observe() agent.Status
+	// Start hands over a recipe's script, and returns once it is accepted.
+	Start(ctx context.Context, script io.Reader) error
+}
+
+// Server answers the routes that decide readiness. It keeps no copy of the guest's state, so no reply is stale.
+type Server struct {
+	guest   Guest
+	started time.Time
+
+	mu       sync.Mutex
+	changed  chan struct{}
+	stopping bool
+}
+
+// NewServer returns a Server for guest.
+func NewServer(guest Guest) *Server {
+	return &Server{guest: guest, started: time.Now(), changed: make(chan struct{})}
+}
+
+// Changed tells the long polls that the guest may have changed.
+func (s *Server) Changed() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	close(s.changed)
+	s.changed = make(chan struct{})
+}
+
+// Stop makes every reply from now on say that the agent is about to exit.
+func (s *Server) Stop() {
+	s.mu.Lock()
+	s.stopping = true
+	s.mu.Unlock()
+	s.Changed()
+}
+
+// PlainRoutes returns grain's two read-only routes.
+func (s *Server) PlainRoutes() *http.ServeMux {
+	mux := http.NewServeMux()
+	mux.HandleFunc("GET /health", func(w http.ResponseWriter, _ *http.Request) {
+		reply(w, s.health())
+	})
+	mux.HandleFunc("GET /readiness", func(w http.ResponseWriter, _ *http.Request) {
+		var readiness agent.Readiness
+		if health := s.health(); health.Readiness != nil {
+			readiness = *health.Readiness
+		}
+		reply(w, readiness)
+	})
+	return mux
+}
+
+// Routes adds Sandbar's own to PlainRoutes. Serve them only over mutual TLS.
+func (s *Server) Routes() *http.ServeMux {
+	mux := s.PlainRoutes()
+	mux.HandleFunc("GET /v1/status", s.serveStatus)
+	mux.HandleFunc("PUT /v1/recipe", s.serveRecipe)
+	return mux
+}
+
+func (s *Server) observe() (agent.Status, <-chan struct{}) {
+	s.mu.Lock()
+	changed, stopping := s.changed, s.stopping
+	s.mu.Unlock()
+
+	status := s.guest.Observe()
+	status.Stopping = stopping
+	digest := sha256.New()
+	_ = json.NewEncoder(digest).Encode(status) // a hash takes every write
+	status.Version = hex.EncodeToString(digest.Sum(nil)[:8])
+	status.AgentUptimeSec = int64(time.Since(s.started).Seconds())
+	return status, changed
+}
+
+// health corrects the readiness files by the journal, for clients that know only the files.
+func (s *Server) health() agent.Health {
+	status, _ := s.observe()
+	if status.Readiness == nil || status.Recipe == nil || len(status.Recipe.Steps) == 0 {
+		return status.Health
+	}
+	readiness, recipe := *status.Readiness, status.Recipe
+	switch {
+	case recipe.Accepted > recipe.Delivery:
+		readiness.State, readiness.Error = agent.StateRunning, ""
+	case recipe.State == agent.StateFailed:
+		readiness.State, readiness.Error = agent.StateFailed, recipe.Error
+	case recipe.State != agent.StateReady && readiness.State == agent.StateReady:
+		readiness.State = agent.StateRunning
+	}
+	status.Readiness = &readiness
+	return status.Health
+}
+
+func (s *Server) serveStatus(w http.ResponseWriter, r *http.Request) {
+	query := r.URL.Query()
+	var wait time.Duration
+	if query.Has("wait") {
+		var err error
+		if wait, err = time.ParseDuration(query.Get("wait")); err != nil {
+			http.Error(w, "wait must be a duration such as 10s", http.StatusBadRequest)
+			return
+		}
+	}
+	ctx, cancel := context.WithTimeout(r.Context(), min(wait, maxWait))
+	defer cancel()
+	for {
+		read := time.Now()
+		status, changed := s.observe()
+		if status.Version != query.Get("after") || status.Stopping || ctx.Err() != nil {
+			reply(w, status)
+			return
+		}
+		var tick <-chan time.Time
+		if busy(status) {
+			tick = time.After(busyInterval)
+		}
+		select {
+		case <-changed:
+			time.Sleep(readGap - time.Since(read))
+		case <-tick:
+		case <-ctx.Done():
+		}
+	}
+}
+
+func busy(status agent.Status) bool {
+	recipe := status.Recipe
+	return recipe != nil && (recipe.State == agent.StateRunning || recipe.Accepted > recipe.Delivery)
+}
+
+func (s *Server) serveRecipe(w http.ResponseWriter, r *http.Request) {
+	if err := s.guest.Start(r.Context(), http.MaxBytesReader(w, r.Body, agent.MaxScript)); err != nil {
+		http.Error(w, err.Error(), http.StatusInternalServerError)
+		return
+	}
+	s.Changed()
+	w.WriteHeader(http.StatusNoContent)
+}
+
+func reply[Body agent.Health | agent.Readiness | agent.Status](w http.ResponseWriter, body Body) {
+	w.Header().Set("Content-Type", "application/json")
+	_ = json.NewEncoder(w).Encode(body) // the only failure is a client that has left
+}
