@@ -1,9 +1,6 @@
 package v1alpha1
 
-import (
-	corev1 "k8s.io/api/core/v1"
-	networkingv1 "k8s.io/api/networking/v1"
-)
+import networkingv1 "k8s.io/api/networking/v1"
 
 // Network becomes a NetworkPolicy and a Service. The policy is enforced only by a CNI that supports policies.
 type Network struct {
@@ -47,9 +44,10 @@ type Port struct {
 
 	// TCP (the default) or UDP.
 	// +kubebuilder:validation:Enum=TCP;UDP
+	// +kubebuilder:validation:Type=string
 	// +kubebuilder:validation:MaxLength=3
 	// +optional
-	Protocol corev1.Protocol `json:"protocol,omitempty"`
+	Protocol string `json:"protocol,omitempty"`
 }
 
 // Egress is what the guest may reach.

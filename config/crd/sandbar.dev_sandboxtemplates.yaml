@@ -774,6 +774,7 @@ spec:
                           enum:
                           - TCP
                           - UDP
+                          maxLength: 3
                           type: string
                       required:
                       - name
