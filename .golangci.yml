@@ -6,6 +6,7 @@ linters:
   enable:
     - bodyclose
     - copyloopvar
+    - depguard
     - durationcheck
     - errcheck
     - errorlint
@@ -21,6 +22,18 @@ linters:
     - usestdlibvars
     - wastedassign
   settings:
+    depguard:
+      rules:
+        product:
+          files: ["$all", "!$test", "!**/hack/**", "!**/test/**"]
+          deny:
+            - {pkg: sandbar.dev/sandbar/hack, desc: product code has no part in the local cluster}
+            - {pkg: sandbar.dev/sandbar/test, desc: product code imports no tests}
+        guest:
+          files: ["${config-path}/agent/*.go", "**/internal/agentd/**", "**/cmd/sandbar-agent/**", "**/hack/guests/**"]
+          deny:
+            - {pkg: k8s.io, desc: guests know nothing of Kubernetes}
+            - {pkg: sigs.k8s.io, desc: guests know nothing of Kubernetes}
     gocyclo:
       min-complexity: 20
     nolintlint:

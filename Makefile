@@ -4,11 +4,16 @@ MAKEFLAGS += --no-print-directory
 # One set of build flags everywhere, so that nothing is compiled twice.
 export CGO_ENABLED := 0
 
-CONTROLLER_GEN := go tool -modfile=hack/tools.mod controller-gen
-WITH_TOOLS := PATH=$$(go run ./hack/cmd/setup tools):$$PATH &&
-GENERATED := api config charts docs
+VERSION ?= $(shell sed -n 's/^appVersion: //p' charts/sandbar/Chart.yaml)
+IMG ?= sandbar:$(VERSION)
+PLATFORMS ?= linux/amd64 linux/arm64 darwin/amd64 darwin/arm64 windows/amd64
+DIST ?= dist
+DIST_GOFLAGS ?= -trimpath
+BINDIR ?= $(if $(filter 0,$(shell id -u)),/usr/local/bin,$(HOME)/.local/bin)
 
-.PHONY: help demo up down setup test generate lint install
+WITH_TOOLS := PATH=$$(go run ./hack/cmd/setup tools):$$PATH &&
+
+.PHONY: help demo up down setup test generate lint install dist image-push
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  make %-11s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
@@ -35,16 +40,24 @@ else
 	sudo --preserve-env=http_proxy,https_proxy,GOPROXY env "PATH=$$PATH" $(MAKE) test PKG='$(PKG)' RUN='$(RUN)'
 endif
 
-generate: ## Write deep copies, CRDs and RBAC
-	$(CONTROLLER_GEN) object crd rbac:roleName=sandbar paths='./api/...;./controllers/...' \
-		output:crd:dir=config/crd output:rbac:dir=config/rbac
+generate: ## Write deep copies, CRDs, RBAC, config/manager and the API reference
+	$(WITH_TOOLS) hack/generate.sh
 
 lint: ## Run golangci-lint, go vet and shellcheck, and check that generated files are current
 	$(WITH_TOOLS) golangci-lint run ./...
 	go vet ./...
 	@go run ./hack/cmd/setup packages
-	git ls-files --cached --others --exclude-standard '*.sh' .ci/run | xargs shellcheck
-	hack/unchanged.sh '$(GENERATED)' $(MAKE) generate
+	find . -path './.*' -prune -o -name '*.sh' -exec shellcheck .ci/run {} +
+	hack/unchanged.sh 'api charts config docs' $(MAKE) generate
 
-install: ## Put the kubectl plugin in Go's bin directory
-	go install ./cmd/kubectl-sandbox
+install: ## Put the kubectl plugin on PATH [BINDIR=directory]
+	go build -ldflags='-X sandbar.dev/sandbar/internal/version.Version=$(VERSION)' -o '$(BINDIR)/' ./cmd/kubectl-sandbox
+	@[[ :$$PATH: == *:'$(BINDIR)':* ]] || echo 'Add $(BINDIR) to PATH, for kubectl to find the plugin.'
+
+dist: ## Build a release's files in dist/ [VERSION=] [IMG=registry/name:tag] [PLATFORMS='os/arch ...']
+	$(WITH_TOOLS) GOFLAGS='$(DIST_GOFLAGS)' hack/dist.sh '$(DIST)' '$(VERSION)' '$(IMG)' $(PLATFORMS)
+
+image-push: ## Build a release and publish its image: IMG=registry/name:tag
+	$(if $(filter file,$(origin IMG)),$(error say where to: make image-push IMG=registry/name:tag))
+	$(MAKE) dist
+	go run ./hack/cmd/image push '$(DIST)/sandbar-image.tar' '$(IMG)'

@@ -127,7 +127,8 @@ func (config VMConfig) arguments(disks []Disk) []string {
 	if config.Disk.Kernel != "" {
 		// Under emulation, CPU mitigations and crypto self-tests cost seconds, and a busy host fails the timer check.
 		args = append(args, "-kernel", config.Disk.Kernel, "-initrd", config.Disk.Initrd,
-			"-append", "console=ttyS0 quiet systemd.show_status=1 panic=1 no_timer_check mitigations=off cryptomgr.notests")
+			"-append", "console=ttyS0 quiet systemd.show_status=1 panic=1 no_timer_check mitigations=off cryptomgr.notests "+
+				"norandmaps init_on_alloc=0")
 	}
 	if config.UUID != "" {
 		args = append(args, "-uuid", config.UUID)

@@ -41,3 +41,12 @@ func Write(path, label string, files map[string][]byte) error {
 	}
 	return errors.Join(out.Truncate((info.Size()/2048+150)*2048), out.Close())
 }
+
+// WriteAgent makes the agent's disk from its binary.
+func WriteAgent(path, binary string) error {
+	agent, err := os.ReadFile(binary)
+	if err != nil {
+		return err
+	}
+	return Write(path, "sandbar-agent", map[string][]byte{"sandbar-agent": agent})
+}

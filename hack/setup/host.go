@@ -13,6 +13,7 @@ import (
 
 // hostPackages maps each Debian package that we use to a file that it installs.
 var hostPackages = map[string]string{
+	"buildah":                "/usr/bin/buildah",
 	"busybox-static":         "/usr/share/doc/busybox-static",
 	"debian-archive-keyring": "/usr/share/keyrings/debian-archive-trixie-stable.gpg",
 	"dpkg-dev":               "/usr/bin/dpkg-scanpackages",

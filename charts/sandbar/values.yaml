@@ -1,0 +1,54 @@
+image:
+  # Required: where `make image-push` put the image. VMs in every namespace pull it too, as their agent disk.
+  repository: ""
+  # Default: the chart's appVersion.
+  tag: ""
+  # sha256:..., to pin the tag.
+  digest: ""
+  pullPolicy: IfNotPresent
+# For the manager's pods only.
+imagePullSecrets: []
+# The agent disk of new VMs. Default: the manager's image.
+agentImage: ""
+
+# The namespaces to serve; they must exist. Empty: all of them.
+namespaces: []
+# Where KubeVirt runs. Sandboxes' network policies admit its virt-api.
+kubevirtNamespace: kubevirt
+# How the manager reaches agents: direct (the pod IP) or portforward (through KubeVirt's API).
+guestDialer: direct
+# More flags for the manager, such as --user-data-limit.
+extraArgs: []
+
+crds:
+  # They are upgraded with the chart, and stay when it is uninstalled. Turn off for a second release.
+  install: true
+userRoles:
+  # Adds Sandbar's kinds to the view, edit and admin roles.
+  install: true
+
+replicas: 2
+resources:
+  requests: {cpu: 100m, memory: 128Mi}
+  limits: {memory: 1Gi}
+podLabels: {}
+podAnnotations: {}
+nodeSelector: {}
+tolerations: []
+priorityClassName: ""
+
+metrics:
+  enabled: true
+  # Service accounts that may read the metrics, as {namespace, name}.
+  readers: []
+  # These two need the Prometheus operator's CRDs.
+  serviceMonitor:
+    enabled: false
+    labels: {}
+  alerts:
+    enabled: false
+    labels: {}
+  # A ConfigMap for Grafana's sidecar.
+  dashboard:
+    enabled: false
+    labels: {grafana_dashboard: "1"}
