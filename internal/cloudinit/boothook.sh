@@ -1,0 +1,233 @@
+# shellcheck shell=sh
+# cloud-init runs this at every boot, before it grows the root or makes users, while systemd waits for it. So nothing
+# here waits for a unit. The upper-case variables and each_volume are set above this text.
+
+PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin
+umask 022
+agent=/usr/local/bin/sandbar-agent
+unit=/etc/systemd/system/sandbar-agent.service
+unit_link=/etc/systemd/system/multi-user.target.wants/sandbar-agent.service
+rc_script=/etc/init.d/sandbar-agent
+machine_file=/var/lib/sandbar/boot/machine
+volume_error=/run/sandbar/volume-error
+
+has_systemd() { [ -d /run/systemd/system ]; }
+
+# detach COMMAND...: cloud-init would wait for a child that kept its output open.
+detach() { env -i PATH="$PATH" setsid "$@" </dev/null >/dev/null 2>&1 & }
+
+# put MODE PATH: replaces a file with the input, whole or not at all, even across a power cut.
+put() {
+	if ! { mkdir -p "${2%/*}" && (umask 077 && cat >"$2.new") && chmod "$1" "$2.new" && sync "$2.new" && mv -f "$2.new" "$2"; }; then
+		rm -f "$2.new"
+		return 1
+	fi
+	if command -v restorecon >/dev/null; then restorecon "$2" || :; fi
+}
+
+# update MODE PATH TEXT: succeeds only if it changed the file.
+update() {
+	[ "$(cat "$2" 2>/dev/null && echo .)" != "$3." ] && printf %s "$3" | put "$1" "$2"
+}
+
+# A file dated in the future came with the image: clocks are often wrong at boot.
+written_in_this_boot() {
+	awk -v written="$(date -r "$1" +%s.%N)" -v now="$(date +%s.%N)" '
+		NR == 1 { uptime = $1 }
+		NR == 2 { sub(/.*\) /, ""); age = uptime - $20 / 100 }
+		END { exit !(written + 0 > now - age && written + 0 <= now + 0) }' /proc/uptime /proc/1/stat
+}
+
+forget_other_machine() {
+	[ "$(cat "$machine_file" 2>/dev/null)" != "$MACHINE" ] || return 0
+	for file in /var/lib/grain/readiness/* /var/lib/grain/userdata-ran /var/lib/grain-ready; do
+		[ ! -e "$file" ] || written_in_this_boot "$file" || rm -rf "$file"
+	done
+	rm -rf /var/lib/sandbar/agent "$SCRIPT" "$STARTED"
+	[ -n "$AGENT_KEY" ] || retire_agent
+	printf %s "$MACHINE" | put 644 "$machine_file"
+}
+
+# A copied disk must not go on serving the keys of the machine that it came from.
+retire_agent() {
+	[ -e /etc/sandbar/agent.key ] || return 0
+	rm -f /etc/sandbar/agent.key /etc/sandbar/client.pub "$unit_link" /etc/runlevels/default/sandbar-agent
+	if has_systemd; then systemctl --no-block stop sandbar-agent; else detach rc-service --nodeps sandbar-agent stop; fi
+}
+
+# await_disk SERIAL: sets disk.
+await_disk() {
+	disk=/dev/disk/by-id/virtio-$1
+	for _ in 1 2 3 4 5 6 7 8 9 10; do
+		[ ! -e "$disk" ] || return 0
+		sleep 1
+	done
+	return 1
+}
+
+copy_agent() {
+	iso=/run/sandbar/agent-disk
+	await_disk "$AGENT_SERIAL" && mkdir -p "$iso" && mount -t iso9660 -o ro "$disk" "$iso" || return
+	put 755 "$agent" <"$iso/sandbar-agent"
+	umount "$iso" && rmdir "$iso"
+	[ -x "$agent" ]
+}
+
+install_agent() {
+	[ -x "$agent" ] || copy_agent || {
+		echo "sandbar: cannot copy the agent from its disk to $agent" >&2
+		return
+	}
+	action=start
+	if update 600 /etc/sandbar/agent.key "$AGENT_KEY"; then action=restart; fi
+	if update 644 /etc/sandbar/client.pub "$CLIENT_KEY"; then action=restart; fi
+	if has_systemd; then start_with_systemd; else start_with_openrc; fi
+}
+
+# Children inherit the OOM score; the agent sets theirs back to 0.
+start_with_systemd() {
+	# A reload takes seconds on a slow machine, and systemd finds a new unit without one.
+	if [ -e "$unit" ]; then reload='systemctl daemon-reload'; else reload=:; fi
+	update 644 "$unit" "[Unit]
+Description=Sandbar agent
+DefaultDependencies=no
+After=cloud-init-local.service network.target
+RequiresMountsFor=/usr/local/bin /var/lib
+Conflicts=shutdown.target
+Before=shutdown.target
+StartLimitIntervalSec=0
+
+[Service]
+ExecStart=$agent
+Restart=always
+RestartSec=1
+TimeoutStopSec=10
+KillMode=process
+OOMScoreAdjust=-900
+OOMPolicy=continue
+
+[Install]
+WantedBy=multi-user.target
+" && $reload
+	[ -L "$unit_link" ] || { mkdir -p "${unit_link%/*}" && ln -s "$unit" "$unit_link"; }
+	systemctl --no-block "$action" sandbar-agent
+}
+
+start_with_openrc() {
+	update 755 "$rc_script" "#!/sbin/openrc-run
+description='Sandbar agent'
+supervisor=supervise-daemon
+command=$agent
+respawn_delay=1
+respawn_max=0
+depend() { after cloud-init-local net; }
+start_pre() { echo -900 >/proc/self/oom_score_adj || :; }
+"
+	rc-update -q add sandbar-agent default
+	detach rc-service --nodeps sandbar-agent "$action"
+}
+
+# volume_failed NAME WORDS...: the first failure of a boot is the one that is reported.
+volume_failed() {
+	sentence=$(printf 'volume %s' "$*" | tr -s '\n\t ' ' ')
+	printf 'sandbar: %s\n' "$sentence" >&2
+	[ -e "$volume_error" ] || printf '%s\n' "$sentence" | put 644 "$volume_error"
+}
+
+# Reading a large disk whole could take hours, so this reads 17 stretches of 4 MiB, spread evenly from its first
+# block to its last. A read that fails or comes short has another checksum.
+is_blank() {
+	! blkid "$disk" >/dev/null || return
+	bytes=$(blockdev --getsize64 "$disk") || return
+	zeros=$(dd if=/dev/zero bs=4096 count=1024 2>/dev/null | cksum) || return
+	for i in 0 16 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15; do
+		[ "$(dd if="$disk" bs=4096 count=1024 skip=$(((bytes / 4096 - 1024) * i / 16)) 2>/dev/null | cksum)" = "$zeros" ] || return
+	done
+}
+
+# format_disk PATH: the new file system starts as a copy of the directory that it will hide, with its owner and mode.
+format_disk() {
+	staging=/run/sandbar/new-volume
+	mkfs.ext4 -q -m 0 "$disk" </dev/null && mkdir -p "$staging" && mount -t ext4 "$disk" "$staging" || return
+	# git clone and initdb want an empty directory, and fsck makes this one again when it needs it.
+	rmdir "$staging/lost+found" && cp -a "$1/." "$staging"
+	copied=$?
+	umount "$staging" && rmdir "$staging" && return "$copied"
+}
+
+# mount_volume NAME SERIAL PATH
+mount_volume() {
+	if ! await_disk "$2"; then
+		volume_failed "$1" "was not mounted: its disk $disk is missing"
+	elif ! why=$(mkdir -p "$3" 2>&1); then
+		volume_failed "$1" "was not mounted: $why"
+	elif grep -q "^$(readlink -f "$disk") " /proc/mounts && mountpoint -q "$3"; then
+		return
+	elif is_blank && ! why=$(format_disk "$3" 2>&1); then
+		volume_failed "$1" "is blank and could not be prepared: $why"
+	elif why=$(mount "$disk" "$3" 2>&1); then
+		return
+	elif kind=$(blkid "$disk" | sed -n 's/.* \(PT\)\{0,1\}TYPE="\([^"]*\)".*/\2/p') && [ -n "$kind" ]; then
+		volume_failed "$1" "holds $kind data that could not be mounted, and was left as it is: $why"
+	else
+		volume_failed "$1" "has contents that are not a known file system, so it was neither formatted nor mounted"
+	fi
+}
+
+is_roots() { [ ! -L "$1" ] && [ "$(stat -c %u "$1")" = 0 ]; }
+
+# give_home NAME SERIAL PATH: useradd neither takes over nor fills a home that exists, as one with a volume in it does.
+give_home() {
+	while IFS=: read -r _ _ uid gid _ home _; do
+		[ "$uid" -ge 1000 ] && [ "$uid" -lt 60000 ] && [ -n "${home#/}" ] || continue
+		case $3/ in "$home"/*) ;; *) continue ;; esac
+		dir=$3
+		if [ "$dir" != "$home" ] && [ -z "$(ls -A "$dir")" ]; then
+			while [ "$dir" != "$home" ] && is_roots "$dir"; do
+				chown "$uid:$gid" "$dir"
+				dir=${dir%/*}
+			done
+		fi
+		is_roots "$home" || continue
+		for file in /etc/skel/.[!.]* /etc/skel/*; do
+			copy=$home/${file##*/}
+			[ ! -e "$file" ] || [ -e "$copy" ] || [ -L "$copy" ] || { cp -RP "$file" "$copy" && chown -hR "$uid:$gid" "$copy"; }
+		done
+		chown "$uid:$gid" "$home"
+	done </etc/passwd
+}
+
+# The user's user-data can keep runcmd from starting the script in many ways, but cannot keep this from running.
+arrange_rescue() {
+	if has_systemd; then
+		systemd-run --quiet --no-block --unit=sandbar-rescue -p After=cloud-final.service -p Type=oneshot \
+			-p RemainAfterExit=yes /bin/sh "$SELF" rescue
+	else
+		detach /bin/sh "$SELF" rescue
+	fi
+}
+
+rescue() {
+	until has_systemd || [ -e /run/cloud-init/result.json ]; do sleep 1; done
+	[ ! -e "$STARTED" ] || return 0
+	# Sandbar's own is the only such line, since the user's parts are in base64.
+	grep '^  content: "' /var/lib/cloud/instance/user-data.txt | cut -d '"' -f 2 | base64 -d | gzip -d | put 700 "$SCRIPT" &&
+		/bin/sh "$SCRIPT" --detach && : >"$STARTED"
+}
+
+boot() {
+	put 700 "$SELF" <"$0"
+	forget_other_machine
+	command -v grain-ready-report >/dev/null || printf %s "$READY_REPORT" | put 755 /usr/local/bin/grain-ready-report
+	[ -z "$AGENT_KEY" ] || install_agent
+	rm -f "$volume_error"
+	each_volume mount_volume
+	each_volume give_home
+	if "$HAS_SCRIPT" && [ ! -e "$STARTED" ]; then arrange_rescue; fi
+}
+
+case ${1-} in
+homes) each_volume give_home ;;
+rescue) rescue ;;
+*) boot ;;
+esac

@@ -1,0 +1,211 @@
+package cloudinit
+
+import (
+	"bytes"
+	"cmp"
+	"compress/gzip"
+	"errors"
+	"fmt"
+	"io"
+	"regexp"
+	"strings"
+
+	"go.yaml.in/yaml/v3"
+)
+
+const (
+	// MaxInput is the most user-data that is read, counted after any gzip has been expanded.
+	MaxInput = 2 << 20
+	maxParts = 256
+	maxDepth = 8
+)
+
+var (
+	gzipMagic = []byte{0x1f, 0x8b}
+	// notInFilename matches what cloud-init removes from a part's name.
+	notInFilename = regexp.MustCompile(`[^A-Za-z0-9_.()-]`)
+	mediaTypeForm = regexp.MustCompile(`^[a-z0-9.+_-]+/[a-z0-9.+_-]+$`)
+	mergeTypeForm = regexp.MustCompile(`^(?:[ +]*[A-Za-z_-]+\([A-Za-z_, -]*\))*$`)
+)
+
+// split takes user-data apart as cloud-init would. Its parts have distinct names, so that none overwrites another.
+func split(userData []byte) ([]part, error) {
+	if len(userData) > MaxInput {
+		return nil, fmt.Errorf("it is %d bytes long, and the limit is %d MiB", len(userData), MaxInput>>20)
+	}
+	s := splitter{budget: MaxInput}
+	if err := s.add(part{text: text{body: userData}}, 0); err != nil {
+		return nil, err
+	}
+	// cloud-init writes the runcmd list to a script of that name.
+	taken := map[string]bool{runcmdFilename: true, ".": true, "..": true}
+	for i := range s.parts {
+		p := &s.parts[i]
+		name := notInFilename.ReplaceAllString(strings.ReplaceAll(p.filename, "/", "_"), "")
+		name = cmp.Or(name[:min(len(name), 200)], defaultFilename(i))
+		p.filename = name
+		for n := 2; taken[p.filename]; n++ {
+			p.filename = fmt.Sprintf("%s-%d", name, n)
+		}
+		taken[p.filename] = true
+	}
+	return s.parts, nil
+}
+
+// splitter gathers the leaves of nested user-data.
+type splitter struct {
+	parts []part
+	// budget is how many more bytes may come out of gzip streams and archives.
+	budget int
+}
+
+// add takes a file whose type may be unstated, and which may hold others.
+func (s *splitter) add(p part, depth int) error {
+	if depth > maxDepth {
+		return fmt.Errorf("%sit is nested more than %d levels deep", p.place, maxDepth)
+	}
+	if isOpenType(p.contentType) && bytes.HasPrefix(p.body, gzipMagic) {
+		body, err := s.expand(p.body)
+		if err != nil {
+			return p.locate(err)
+		}
+		p.body, p.contentType = body, ""
+		return s.add(p, depth+1)
+	}
+	if isOpenType(p.contentType) || isKnownType(p.contentType) {
+		p.text = decode(p.body)
+		if len(bytes.TrimSpace(p.body)) == 0 {
+			return nil
+		}
+		if err := p.checkUTF8(); err != nil {
+			return p.locate(err)
+		}
+		if found := sniff(p.body); found != "" {
+			p.body = bytes.TrimLeft(p.body, " \t")
+			if isOpenType(p.contentType) || p.contentType == typeScript {
+				p.contentType = found
+			}
+		}
+	}
+	switch {
+	case p.contentType == typeArchive:
+		return s.addArchive(p, depth)
+	case !isOpenType(p.contentType):
+		return s.keep(p)
+	case isMIME(p.body):
+		message, err := readMessage(p.body)
+		if err != nil {
+			return p.locate(err)
+		}
+		return s.addEntity(message, p.place, depth)
+	default:
+		return p.locate(headerError(p.text, 1))
+	}
+}
+
+// isOpenType tells whether it is left to the content to say what it is.
+func isOpenType(contentType string) bool {
+	switch contentType {
+	case "", "text/plain", "text/x-not-multipart", "application/x-compress", "application/x-compressed", "application/x-gunzip":
+		return true
+	}
+	return strings.HasPrefix(contentType, "application/gzip") || strings.HasPrefix(contentType, "application/x-gzip")
+}
+
+func (p part) locate(err error) error {
+	return fmt.Errorf("%s%w", p.place, err)
+}
+
+func (s *splitter) keep(p part) error {
+	switch {
+	case len(s.parts) == maxParts:
+		return fmt.Errorf("it has more than %d parts", maxParts)
+	case !mediaTypeForm.MatchString(p.contentType) || strings.HasPrefix(p.contentType, "multipart/") || strings.HasPrefix(p.contentType, "message/"):
+		return p.locate(errors.New("its type must be one such as " + typeConfig))
+	case !mergeTypeForm.MatchString(p.mergeType):
+		return p.locate(errors.New("its Merge-Type must have the form list(append)+dict(no_replace,recurse_list)+str()"))
+	}
+	p.mergeType = strings.TrimSpace(p.mergeType)
+	s.parts = append(s.parts, p)
+	return nil
+}
+
+func (s *splitter) expand(compressed []byte) ([]byte, error) {
+	body, err := gunzip(compressed, s.budget+1)
+	if err != nil {
+		return nil, errors.New("the gzip data is damaged or cut short")
+	}
+	return body, s.spend(len(body))
+}
+
+func (s *splitter) spend(size int) error {
+	if s.budget -= size; s.budget < 0 {
+		return fmt.Errorf("it expands to more than the limit of %d MiB", MaxInput>>20)
+	}
+	return nil
+}
+
+func gunzip(compressed []byte, limit int) ([]byte, error) {
+	r, err := gzip.NewReader(bytes.NewReader(compressed))
+	if err != nil {
+		return nil, err
+	}
+	return io.ReadAll(io.LimitReader(r, int64(limit)))
+}
+
+func (s *splitter) addEntity(e entity, place string, depth int) error {
+	p := e.leaf()
+	p.place = place
+	if !strings.HasPrefix(p.contentType, "multipart/") || depth > maxDepth {
+		p.mergeType = cmp.Or(p.mergeType, e.header.Get("X-Merge-Type"))
+		return s.add(p, depth+1)
+	}
+	children, err := e.children()
+	if err != nil {
+		return p.locate(err)
+	}
+	for i, child := range children {
+		if err := s.addEntity(child, fmt.Sprintf("%spart %d: ", place, i+1), depth+1); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (s *splitter) addArchive(archive part, depth int) error {
+	root, err := parseYAML(archive.text)
+	if err != nil {
+		return archive.locate(err)
+	}
+	if root == nil {
+		return nil
+	}
+	if root.Kind != yaml.SequenceNode {
+		return archive.locate(archive.errorf(root.Line, "a cloud-config archive must be a list"))
+	}
+	for i, node := range root.Content {
+		var entry struct {
+			Content, Type, Filename string
+			MergeType               string `yaml:"Merge-Type"`
+			XMergeType              string `yaml:"X-Merge-Type"`
+		}
+		if node.Decode(&entry.Content) != nil && node.Decode(&entry) != nil || entry.Content == "" {
+			return archive.locate(archive.errorf(node.Line, "an archive's entry must be text, or a mapping with text in content"))
+		}
+		// Aliases can repeat an entry without end.
+		if err := s.spend(len(entry.Content)); err != nil {
+			return err
+		}
+		p := part{
+			text: text{body: []byte(entry.Content)}, contentType: strings.ToLower(entry.Type), filename: entry.Filename,
+			mergeType: cmp.Or(entry.MergeType, entry.XMergeType), place: fmt.Sprintf("%sentry %d: ", archive.place, i+1),
+		}
+		if p.contentType == "" && !bytes.HasPrefix(p.body, gzipMagic) {
+			p.contentType = cmp.Or(sniff(decode(p.body).body), typeConfig)
+		}
+		if err := s.add(p, depth+1); err != nil {
+			return err
+		}
+	}
+	return nil
+}

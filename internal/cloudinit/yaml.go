@@ -1,0 +1,147 @@
+package cloudinit
+
+import (
+	"bytes"
+	"errors"
+	"io"
+	"regexp"
+	"slices"
+	"sort"
+	"strings"
+
+	"go.yaml.in/yaml/v3"
+)
+
+var (
+	yamlErrorStart = regexp.MustCompile(`^yaml: (?:line \d+: )?`)
+	// safeTags are those that cloud-init's loader can construct.
+	safeTags = []string{"!", "!!null", "!!bool", "!!int", "!!float", "!!binary", "!!timestamp", "!!omap", "!!pairs", "!!set", "!!str", "!!seq", "!!map", "!!merge"}
+)
+
+// tabMark stands in for a tab, to find out which ones lie outside quotes, block text and comments.
+const tabMark = "\uF8F0"
+
+// parseYAML gives the root of a file that cloud-init can load, or nil for an empty one. cloud-init skips any other with
+// no more than a warning. No error quotes the file.
+func parseYAML(t text) (*yaml.Node, error) {
+	docs, err := readDocuments(t.body)
+	if err != nil {
+		return nil, t.errorf(faultyLine(t.body, err), "this is not valid YAML: %s", yamlProblem(err))
+	}
+	if len(docs) > 1 {
+		return nil, t.errorf(docs[1].Line, "cloud-init reads one YAML document, and a second starts here")
+	}
+	if len(docs) == 0 || docs[0].Content[0].ShortTag() == "!!null" {
+		return nil, nil
+	}
+	root := docs[0].Content[0]
+	if node := findNode(root, cannotBeLoaded); node != nil {
+		return nil, t.errorf(node.Line, "YAML does not read this value as text; put it in quotes")
+	}
+	if line := strayTabLine(t.body); line > 0 {
+		return nil, t.errorf(line, "cloud-init takes a tab only in quotes, block text and comments; use spaces")
+	}
+	return root, nil
+}
+
+func readDocuments(body []byte) ([]*yaml.Node, error) {
+	decoder := yaml.NewDecoder(bytes.NewReader(body))
+	var docs []*yaml.Node
+	for len(docs) < 2 {
+		doc := &yaml.Node{}
+		if err := decoder.Decode(doc); errors.Is(err, io.EOF) {
+			break
+		} else if err != nil {
+			return nil, err
+		}
+		docs = append(docs, doc)
+	}
+	return docs, nil
+}
+
+func yamlProblem(err error) string {
+	problem := yamlErrorStart.ReplaceAllString(err.Error(), "")
+	if strings.HasPrefix(problem, "unknown anchor") {
+		return "a value that starts with * must be in quotes, or name an anchor"
+	}
+	return problem
+}
+
+// faultyLine finds the first line at which the file gives this error. The parser's own number is often that of the
+// enclosing block, which may be far away, and for some errors it has none.
+func faultyLine(body []byte, fault error) int {
+	var ends []int
+	end := 0
+	for line := range bytes.Lines(body) {
+		end += len(line)
+		ends = append(ends, end)
+	}
+	return 1 + sort.Search(len(ends)-1, func(i int) bool {
+		_, err := readDocuments(body[:ends[i]])
+		return err != nil && err.Error() == fault.Error()
+	})
+}
+
+func cannotBeLoaded(n *yaml.Node) bool {
+	if n.Style&yaml.TaggedStyle != 0 {
+		return !slices.Contains(safeTags, n.ShortTag())
+	}
+	if n.Kind == yaml.MappingNode {
+		// {{ name }} is a mapping whose key is a mapping.
+		for i := 0; i < len(n.Content); i += 2 {
+			if resolve(n.Content[i]).Kind != yaml.ScalarNode {
+				return true
+			}
+		}
+	}
+	return isPlain(n) && n.Value == "="
+}
+
+// strayTabLine finds a tab that YAML allows and cloud-init's parser does not, or gives 0.
+func strayTabLine(body []byte) int {
+	if !bytes.Contains(body, []byte("\t")) {
+		return 0
+	}
+	marked := bytes.ReplaceAll(body, []byte("\t"), []byte(tabMark))
+	docs, err := readDocuments(marked)
+	if err != nil {
+		return faultyLine(marked, err)
+	}
+	if n := findNode(docs[0], func(n *yaml.Node) bool { return isPlain(n) && strings.Contains(n.Value, tabMark) }); n != nil {
+		return n.Line
+	}
+	return 0
+}
+
+func isPlain(n *yaml.Node) bool {
+	return n.Kind == yaml.ScalarNode && n.Style == 0
+}
+
+func findNode(n *yaml.Node, match func(*yaml.Node) bool) *yaml.Node {
+	if match(n) {
+		return n
+	}
+	for _, child := range n.Content {
+		if found := findNode(child, match); found != nil {
+			return found
+		}
+	}
+	return nil
+}
+
+func resolve(n *yaml.Node) *yaml.Node {
+	if n.Kind == yaml.AliasNode {
+		return n.Alias
+	}
+	return n
+}
+
+// lookup gives the key and value that count in a mapping: the last.
+func lookup(mapping *yaml.Node, name string) (key, value *yaml.Node) {
+	for i := len(mapping.Content) - 2; i >= 0; i -= 2 {
+		if mapping.Content[i].Value == name {
+			return mapping.Content[i], mapping.Content[i+1]
+		}
+	}
+	return nil, nil
+}
