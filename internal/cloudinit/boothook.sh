@@ -179,7 +179,7 @@ is_roots() { [ ! -L "$1" ] && [ "$(stat -c %u "$1")" = 0 ]; }
 # give_home NAME SERIAL PATH: useradd neither takes over nor fills a home that exists, as one with a volume in it does.
 give_home() {
 	while IFS=: read -r _ _ uid gid _ home _; do
-		[ "$uid" -ge 1000 ] && [ "$uid" -lt 60000 ] && [ -n "${home#/}" ] || continue
+		if [ "$uid" -lt 1000 ] || [ "$uid" -ge 60000 ] || [ -z "${home#/}" ]; then continue; fi
 		case $3/ in "$home"/*) ;; *) continue ;; esac
 		dir=$3
 		if [ "$dir" != "$home" ] && [ -z "$(ls -A "$dir")" ]; then
