@@ -33,6 +33,7 @@ type ContainerConfig struct {
 	Seed     *Seed             // nil turns cloud-init off, so there is no default user and no sshd
 	Files    map[string]File   // written before each start, by path in the guest
 	Binds    map[string]string // this machine's directories, by path in the guest
+	Devices  map[string]string // this machine's device nodes, by path in the guest
 	KeepRoot string            // a directory that keeps the root's changes for a later start; else they are in memory
 	RootSize int64             // bytes that the guest can write to a root that is not kept; default 2 GiB
 	MAC      string
@@ -113,6 +114,9 @@ func (c *Container) prepare(config ContainerConfig) ([]string, error) {
 		}
 		args = append(args, "--bind="+source+":"+target)
 	}
+	for target, source := range config.Devices {
+		args = append(args, "--bind="+source+":"+target)
+	}
 	if config.Seed == nil {
 		args = append(args, "systemd.mask=ssh.service") // it has no host key
 	}
@@ -133,6 +137,12 @@ func (c *Container) waitForInit(ctx context.Context) (pid int, err error) {
 		return pid != 0
 	})
 	return pid, err
+}
+
+// Root returns the path on this machine of the guest's root directory, with its mounts. It lasts until a reboot.
+func (c *Container) Root(ctx context.Context) (string, error) {
+	pid, err := c.waitForInit(ctx)
+	return fmt.Sprintf("/proc/%d/root", pid), err
 }
 
 // Exec implements Guest.

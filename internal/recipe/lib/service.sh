@@ -1,0 +1,126 @@
+# shellcheck shell=sh disable=SC2034,SC2154 # variables are shared between the files; a test checks a whole script
+# The kind service, for systemd and OpenRC.
+
+# usage: define_service NAME QUOTED_COMMAND
+# The command and its environment go in a private script, where no unit file's escaping applies.
+define_service() {
+	choose_shell
+	program=/etc/sandbar/services/$1 signature='# Written by a Sandbar service step.'
+	if [ -d /run/systemd/system ]; then
+		definition=/etc/systemd/system/$1.service definition_mode=644
+		text="$signature
+[Unit]
+Description=$1
+After=network.target
+StartLimitIntervalSec=0
+[Service]
+ExecStart=/bin/sh $program
+Restart=on-failure
+RestartSec=2
+[Install]
+WantedBy=multi-user.target$nl"
+	else
+		definition=/etc/init.d/$1 definition_mode=755
+		text="#!/sbin/openrc-run
+$signature
+supervisor=supervise-daemon
+command=/bin/sh
+command_args=$program
+respawn_delay=2
+respawn_max=0
+output_log=$log_dir/service-$1.log
+error_log=$log_dir/service-$1.log
+depend() { after net; }$nl"
+	fi
+	need_service_manager
+	[ ! -e "$definition" ] || grep -qxF "$signature" "$definition" ||
+		die "$definition exists, and no service step wrote it: remove command, or choose another name"
+	! write_if_different "$program" root 600 \
+		"export PATH=$PATH HOME=/root LANG=C.UTF-8$nl$run_env${step_env}exec $shell -c $2$nl" || triggered=yes
+	! write_if_different "$definition" root "$definition_mode" "$text" || triggered=yes
+}
+
+need_service_manager() {
+	[ -d /run/systemd/system ] || [ -d /run/openrc ] || die 'this guest runs neither systemd nor OpenRC'
+}
+
+# usage: converge_service NAME STARTED ENABLED
+converge_service() {
+	need_service_manager
+	service=$1 started=$2 enabled=$3
+	if [ -d /run/systemd/system ]; then systemd_service; else openrc_service; fi
+}
+
+systemd_service() {
+	read_unit
+	# systemd remembers that a unit was missing for as long as another refers to it.
+	if [ "$unit_NeedDaemonReload" = yes ] || [ "$unit_LoadState" = not-found ]; then
+		[ -n "$started$enabled" ] || [ "$unit_LoadState" != not-found ] || return 0
+		systemctl daemon-reload || exit
+		read_unit
+	fi
+	[ "$unit_LoadState" != not-found ] || die "there is no service $service: install it in an earlier step, or give a command"
+	[ "$unit_UnitFileState" != generated ] || unit_UnitFileState=$(systemctl is-enabled "$unit_Id" 2>/dev/null)
+	case $enabled:$unit_UnitFileState in
+	yes:disabled | yes:enabled-runtime | yes:masked) leave_mark && systemctl enable "$unit_Id" || exit ;;
+	:enabled) leave_mark && systemctl disable "$unit_Id" || exit ;;
+	esac
+	case $started:$unit_ActiveState:$triggered in
+	:inactive:* | :failed:* | yes:active: | yes:reloading:) ;;
+	:*) leave_mark && systemctl stop "$unit_Id" ;;
+	*) leave_mark && restart_unit ;;
+	esac
+}
+
+# Sets unit_PROPERTY.
+read_unit() {
+	properties=$(systemctl show -p Id,LoadState,ActiveState,UnitFileState,NeedDaemonReload,Type,InvocationID "$service") || exit
+	for property in $properties; do
+		eval "unit_${property%%=*}=\${property#*=}"
+	done
+}
+
+restart_unit() {
+	[ "$unit_ActiveState" != failed ] || systemctl reset-failed "$unit_Id"
+	if systemctl restart "$unit_Id"; then
+		read_unit
+		case $unit_Type in simple | exec | idle) ;; *) return 0 ;; esac
+		# Such a service counts as started before it has done anything, so see that it stays up.
+		invocation=$unit_InvocationID
+		sleep 1
+		read_unit
+		[ "$unit_ActiveState $unit_InvocationID" != "active $invocation" ] || return 0
+	fi
+	journalctl --sync
+	journalctl --quiet --no-pager --output cat --lines 8 --unit "$unit_Id"
+	die "the service $service did not stay up"
+}
+
+openrc_service() {
+	if ! [ -e "/etc/init.d/$service" ]; then
+		[ -n "$started$enabled" ] || return 0
+		die "there is no service $service: install it in an earlier step, or give a command"
+	fi
+	set -- /etc/runlevels/*/"$service"
+	if [ -n "$enabled" ] && ! [ -e "$1" ]; then
+		leave_mark && rc-update add "$service" default || exit
+	elif [ -z "$enabled" ] && [ -e "$1" ]; then
+		leave_mark && rc-update --all delete "$service" || exit
+	fi
+	rc-service "$service" status >/dev/null 2>&1
+	case $started:$?:$triggered in
+	:3:* | yes:0:) ;;
+	:*) leave_mark && rc-service "$service" stop ;;
+	*) leave_mark && restart_openrc_service ;;
+	esac
+}
+
+restart_openrc_service() {
+	rc-service "$service" restart || exit
+	sleep 1
+	# A supervised service counts as started while its supervisor waits to start it again.
+	child=$(cat "/run/openrc/options/$service/child_pid" 2>/dev/null)
+	rc-service "$service" status && { [ -z "$child" ] || read_process "$child"; } && return
+	tail -n 8 "$log_dir/service-$service.log" 2>/dev/null
+	die "the service $service did not stay up"
+}

@@ -1,0 +1,186 @@
+# shellcheck shell=sh disable=SC2034,SC2154 # variables are shared between the files; a test checks a whole script
+# One step: guards, triggers, tries and the time limit. Its work runs in a subshell, whose output is the step's log.
+
+reset_step() {
+	name='' message='' step_env='' creates='' run_as='' working_dir='' tries=1 timeout='' timeout_text='' once=''
+}
+
+load_step() {
+	reset_step
+	position=$1
+	"step_$position"
+	eval "id=\$id_$position watch=\$watch_$position"
+	log=$log_dir/$id.log subject="step \"$name\"" step_began=$now
+	[ "$run_index" != 0 ] || subject="template $subject"
+}
+
+# Sets ending, as the journal's end record has it.
+perform_step() {
+	position=$1
+	eval "ending=\$ended_$position"
+	[ -z "$resumed" ] || [ -z "$ending" ] || return 0
+	give_way_if_superseded
+	read_clock
+	load_step "$position"
+	stamp_readiness running "$name" "$message" || fail_delivery "$subject cannot write to $readiness_dir"
+	check_trigger
+	clock_before=$m_clock
+	if [ -n "$creates" ] && [ -e "$creates" ]; then
+		outcome=skipped
+	elif [ -z "$triggered" ] && is_done; then
+		outcome=succeeded
+	else
+		# Counted from the last step that ended, so that a step which brings the guest down cannot do so for ever.
+		[ "$journal_starts" -le 3 ] ||
+			fail_delivery "$subject was interrupted by a restart $journal_starts times; to restart on purpose, use a reboot step"
+		true >"$log"
+		add_record "begin $position"
+		try_until_done
+	fi
+	end_step
+}
+
+# Sets triggered. A step that began a change and did not end well is triggered too.
+check_trigger() {
+	triggered=''
+	[ -n "$watch" ] || return 0
+	eval "seen=\${m_seen_$id:-0} owed=\$m_owed_$id"
+	[ "$owed" != yes ] || triggered=yes
+	for watched in $watch $id; do
+		if [ "$watched" = all ]; then mark=$latest_mark; else eval "mark=\${m_mark_$watched:-0}"; fi
+		[ "$mark" -le "$seen" ] || triggered=yes
+	done
+}
+
+is_done() {
+	eval "done_with=\${m_done_$id:-none}"
+	case $once in
+	'') return 1 ;;
+	reboot) [ "$done_with" != none ] && [ "$done_with" != "$boot_id" ] ;;
+	*) [ "$done_with" = "$once" ] ;;
+	esac
+}
+
+end_step() {
+	describe_ending "$outcome"
+	if [ "$m_clock" != "$clock_before" ] || [ -n "$triggered" ]; then
+		# What the step wrote must be on the disk before the record that it is done.
+		flush_disks
+		set -- "seen_$id $m_clock" "owed_$id no"
+		[ -z "$once" ] || [ "$outcome" = skipped ] || set -- "$@" "done_$id $once"
+		remember "$@"
+		add_record "end $position $ending"
+		sync "$memory" "$journal"
+	else
+		add_record "end $position $ending"
+	fi
+	case $ending in skipped*) outcome=skipped ;; *1) outcome=changed ;; *) outcome=unchanged ;; esac
+	printf '%s: %s\n' "$name" "$outcome"
+	subject='' journal_starts=0
+}
+
+describe_ending() {
+	read_clock
+	eval "mark=\${m_mark_$id:-0}"
+	ending="$1 $((now - step_began)) $((mark > ${first_clock:-$m_clock}))"
+}
+
+try_until_done() {
+	try=1
+	until try_once "act_$position"; do
+		if [ "$try" -ge "$tries" ]; then
+			[ "$tries" -eq 1 ] || problem="$problem on the last of $tries tries"
+			fail_with_output "$subject $problem"
+		fi
+		stamp_readiness running "$name" "$message"
+		printf -- '--- try %s of %s %s\n' "$try" "$tries" "$problem" >>"$log"
+		sleep $((try < 10 ? try : 10)) 9>&- &
+		wait $!
+		give_way_if_superseded
+		try=$((try + 1))
+		check_trigger
+	done
+	outcome=succeeded
+	[ ! -e "$scratch.skipped" ] || outcome=skipped
+}
+
+# Runs a function in the background, so that the runner still hears signals. Sets problem when it fails.
+try_once() {
+	try_count=$((try_count + 1)) timer='' problem=''
+	scratch=$work_dir/$$.$runner_start.$try_count try_token=$$-$runner_start-$try_count-
+	if [ -n "$timeout" ]; then
+		sleep "$timeout" 9>&- &
+		timer=$!
+		{
+			exec 8<&- 9>&- 2>/dev/null
+			(enter_try "$1")
+			status=$?
+			kill -s KILL "$timer"
+			exit "$status"
+		} &
+	else
+		enter_try "$1" &
+	fi
+	try_pid=$!
+	read_process "$try_pid"
+	echo "$try_pid $process_start $try_token" >"$run_dir/try"
+	if [ -n "$timer" ] && wait "$timer" 2>/dev/null; then
+		end_process_tree "$try_pid" "$try_token"
+		problem="timed out after $timeout_text"
+	fi
+	wait "$try_pid" 2>/dev/null
+	status=$? try_pid=''
+	: >"$run_dir/try"
+	read_new_memory
+	[ -n "$problem" ] || describe_status "$status"
+	[ -z "$problem" ]
+}
+
+enter_try() {
+	trap - TERM INT HUP
+	exec >>"$log" 2>&1 8<&- 9>&-
+	export SANDBAR_TRY="$try_token"
+	"$1"
+}
+
+describe_status() {
+	if [ "$1" -gt 128 ] && [ "$1" -lt 160 ]; then
+		problem="failed with exit code $1 (signal $(kill -l "$1"))"
+	elif [ "$1" -ne 0 ]; then
+		problem="failed with exit code $1"
+	elif [ "$position" -gt 0 ]; then
+		read_readiness_state
+		[ "$readiness_state" = failed ] || return 0
+		problem='exited with code 0, but reported the state failed'
+		for reason in error message; do
+			[ -s "$readiness_dir/$reason" ] || continue
+			cat "$readiness_dir/$reason" >>"$log"
+			break
+		done
+	fi
+}
+
+# A kind calls this before it changes anything, so that no crash can come between a change and its mark.
+leave_mark() {
+	[ -z "$marked" ] && [ "$position" -gt 0 ] || return 0
+	marked=yes
+	set -- "clock $((m_clock + 1))" "mark_$id $((m_clock + 1))" "done_$id none"
+	later=$position
+	while [ $((later += 1)) -le "$step_count" ]; do
+		eval "later_id=\$id_$later later_watch=\$watch_$later"
+		eval "owed=\$m_owed_$later_id"
+		case $later_watch in all | *" $id "*) [ "$owed" = yes ] || set -- "$@" "owed_$later_id yes" ;; esac
+	done
+	printf '%s .\n' "$@" >>"$memory" && sync "$memory" "$journal" "$state_dir" || exit
+}
+
+# The guard "unless". It is not asked again once the step has begun its work, which might have satisfied it by half.
+skip_if() {
+	[ "$m_clock" = "$clock_before" ] || return 0
+	write_private "$scratch.unless" "$1"
+	choose_shell
+	if (launch_as "$run_as" '' "$shell" "$scratch.unless"); then
+		: >"$scratch.skipped"
+		exit 0
+	fi
+}

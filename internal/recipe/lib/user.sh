@@ -1,0 +1,105 @@
+# shellcheck shell=sh disable=SC2034,SC2154 # variables are shared between the files; a test checks a whole script
+# The kind user. Accounts are those of /etc/passwd and /etc/group.
+
+find_user() {
+	while IFS=: read -r user_name _ user_uid user_gid _ user_home user_shell; do
+		[ "$user_name" != "$1" ] || return 0
+	done </etc/passwd
+	return 1
+}
+
+need_user() {
+	find_user "$1" || die "there is no user $1: add a user step before this one"
+}
+
+find_group() {
+	while IFS=: read -r group_name _ group_gid group_members; do
+		[ "$group_name" != "$1" ] || return 0
+	done </etc/group
+	return 1
+}
+
+has_shadow_tools() {
+	command -v useradd >/dev/null
+}
+
+# usage: user_account NAME UID HOME SHELL SYSTEM
+user_account() {
+	account=$1 uid=$2 home=$3 shell=$4 system=$5
+	[ -z "$shell" ] || [ -x "$shell" ] || die "the shell $shell is not installed: add it to an earlier packages step"
+	if find_user "$account"; then change_account; else create_account; fi
+}
+
+create_account() {
+	: "${home:=/home/$account}"
+	[ -n "$shell" ] || choose_shell
+	leave_mark
+	# A volume that is mounted as the home starts out as root's, and useradd leaves it so.
+	adopt_home=''
+	if is_empty_directory "$home" && { [ -z "$system" ] || grep -qF " $home " /proc/mounts; }; then adopt_home=yes; fi
+	mkdir -p "${home%/*}/" || exit
+	# The password is *, not !: both match nothing, but sshd without PAM refuses keys for the second.
+	if has_shadow_tools; then
+		if find_group "$account"; then set -- -g "$account"; else set -- -U; fi
+		useradd "$@" -m -d "$home" -s "$shell" -p '*' ${uid:+-u "$uid"} ${system:+-r} "$account" || exit
+	else
+		find_group "$account" || addgroup ${system:+-S} "$account" || exit
+		adduser -D -G "$account" -h "$home" -s "$shell" ${uid:+-u "$uid"} ${system:+-S} "$account" || exit
+		echo "$account:*" | chpasswd -e || exit
+	fi
+	[ -n "$adopt_home" ] || return 0
+	need_user "$account"
+	[ ! -d /etc/skel ] || cp -R /etc/skel/. "$home" || exit
+	chown -hR "$user_uid:$user_gid" "$home" || exit
+}
+
+change_account() {
+	set --
+	[ "${uid:-$user_uid}" = "$user_uid" ] || set -- "$@" -u "$uid"
+	[ "${shell:-$user_shell}" = "$user_shell" ] || set -- "$@" -s "$shell"
+	if [ "${home:-$user_home}" != "$user_home" ]; then
+		set -- "$@" -d "$home"
+		[ -e "$home" ] || set -- "$@" -m
+	fi
+	[ $# -gt 0 ] || return 0
+	has_shadow_tools || die "changing the account $account needs usermod: add shadow to an earlier packages step"
+	leave_mark
+	[ -z "$home" ] || mkdir -p "${home%/*}/" || exit
+	usermod "$@" "$account" || exit
+}
+
+# usage: user_groups NAME GROUP...
+user_groups() {
+	member=$1
+	shift
+	need_user "$member"
+	for group; do
+		if find_group "$group"; then
+			[ "$group_gid" != "$user_gid" ] || continue
+			case ,$group_members, in *",$member,"*) continue ;; esac
+		fi
+		leave_mark
+		if has_shadow_tools; then
+			{ find_group "$group" || groupadd "$group"; } && usermod -a -G "$group" "$member" || exit
+		else
+			{ find_group "$group" || addgroup "$group"; } && addgroup "$member" "$group" || exit
+		fi
+	done
+}
+
+# usage: user_sudo NAME FILE grant|keep|revoke
+user_sudo() {
+	case $3 in
+	grant)
+		command -v sudo >/dev/null || die 'sudo is not installed: add it to an earlier packages step'
+		write_if_different "$2" root 440 "\"$1\" ALL=(ALL) NOPASSWD:ALL$nl" || :
+		;;
+	revoke) file_absent "$2" || exit ;;
+	esac
+}
+
+# usage: user_keys NAME GRANTED_IDS KEYS
+user_keys() {
+	converge_keys "$1" "$state_dir/keys-$1" "$2" "$3"
+	note_keys "$state_dir/keys-$1" "$2"
+}

@@ -1,0 +1,76 @@
+package recipe
+
+import (
+	"embed"
+	"io/fs"
+	"regexp"
+	"strings"
+	"sync"
+)
+
+// ReadyReport is the text of grain-ready-report, which belongs at ReadyReportPath with mode 0755.
+//
+//go:embed programs/grain-ready-report.sh
+var ReadyReport string
+
+// ReadyReportPath is where grain-ready-report is installed in a guest.
+const ReadyReportPath = "/usr/local/bin/grain-ready-report"
+
+// checkoutProgram is the part of a git step that runs as the step's user.
+//
+//go:embed programs/checkout.sh
+var checkoutProgram string
+
+//go:embed lib/*.sh
+var libraryFiles embed.FS
+
+// function is one function of the shell library, without its comments.
+type function struct {
+	name, text string
+	words      []string
+}
+
+var (
+	functionPattern = regexp.MustCompile(`(?ms)^(\w+)\(\) \{\n.*?^\}\n`)
+	commentPattern  = regexp.MustCompile(`(?m)^\t*# .*\n`)
+	wordPattern     = regexp.MustCompile(`\w+`)
+)
+
+var library = sync.OnceValue(func() []function {
+	var functions []function
+	paths, _ := fs.Glob(libraryFiles, "lib/*.sh") // embedded files cannot fail to be read
+	for _, path := range paths {
+		source, _ := libraryFiles.ReadFile(path)
+		for _, match := range functionPattern.FindAllStringSubmatch(withoutComments(string(source)), -1) {
+			functions = append(functions, function{name: match[1], text: match[0], words: wordPattern.FindAllString(match[0], -1)})
+		}
+	}
+	return functions
+})
+
+func withoutComments(source string) string { return commentPattern.ReplaceAllString(source, "") }
+
+// libraryFor returns the named functions and all that they call, in the library's order.
+func libraryFor(names []string) string {
+	unused := map[string][]string{}
+	for _, f := range library() {
+		unused[f.name] = f.words
+	}
+	var use func(words []string)
+	use = func(words []string) {
+		for _, word := range words {
+			if calls, ok := unused[word]; ok {
+				delete(unused, word)
+				use(calls)
+			}
+		}
+	}
+	use(names)
+	var text strings.Builder
+	for _, f := range library() {
+		if _, skip := unused[f.name]; !skip {
+			text.WriteString(f.text)
+		}
+	}
+	return text.String()
+}

@@ -1,0 +1,2 @@
+// Package conformance runs rendered recipes and composed user-data in container guests, with no Kubernetes.
+package conformance
