@@ -1,0 +1,122 @@
+package agent
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"net/url"
+
+	"sandbar.dev/sandbar/internal/frame"
+)
+
+// Command is a program to run in the guest.
+type Command struct {
+	// Args are the program and its arguments, which no shell reads. With none, the user's login shell runs.
+	Args []string
+	// Env holds NAME=VALUE entries, over PATH, HOME, USER, LOGNAME, SHELL and LANG.
+	Env []string
+	// User is a name or a numeric id. Default: root.
+	User string
+	// Dir is where the program starts. Default: the user's home.
+	Dir string
+	// Stdin, when nil, is empty. A read of it may still be pending when Exec returns.
+	Stdin io.Reader
+	// Stdout and Stderr, when nil, are discarded.
+	Stdout, Stderr io.Writer
+	// Terminal, when set, gives the program a terminal of this size. All its output then goes to Stdout.
+	Terminal *TerminalSize
+	// Resize carries the terminal's later sizes.
+	Resize <-chan TerminalSize
+}
+
+// TerminalSize is measured in characters.
+type TerminalSize struct{ Columns, Rows uint16 }
+
+// Exec runs a command and returns its exit code, which as in a shell is 127 for a missing program, 126 for one that
+// cannot run, and 128 plus the number of a signal that ended it. The agent ends the command when ctx ends or the
+// connection is lost.
+func (c *Client) Exec(ctx context.Context, cmd Command) (int, error) {
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	query := url.Values{"arg": cmd.Args, "env": cmd.Env, "user": {cmd.User}, "dir": {cmd.Dir}}
+	if size := cmd.Terminal; size != nil {
+		query.Set("terminal", fmt.Sprintf("%dx%d", size.Columns, size.Rows))
+	}
+	body, input := io.Pipe()
+	defer context.AfterFunc(ctx, func() { body.CloseWithError(context.Cause(ctx)) })()
+	defer body.Close()
+	reply, err := c.open(ctx, http.MethodPost, "/v1/exec", query, body)
+	if err != nil {
+		return 0, err
+	}
+	defer reply.Body.Close()
+
+	frames := frame.NewWriter(input)
+	go func() {
+		if err := cmd.sendInput(frames); err != nil {
+			cancel(err)
+		}
+	}()
+	go cmd.sendSizes(ctx, frames)
+	code, err := cmd.receive(reply.Body)
+	if err != nil && ctx.Err() != nil {
+		return 0, context.Cause(ctx)
+	}
+	return code, err
+}
+
+// sendInput returns only errors of Stdin. That the agent stopped listening is for the reply to explain.
+func (cmd Command) sendInput(frames *frame.Writer) error {
+	if cmd.Stdin != nil {
+		if _, err := io.Copy(frames.Stream(frame.Data), cmd.Stdin); err != nil && !errors.Is(err, io.ErrClosedPipe) {
+			return fmt.Errorf("read the command's input: %w", err)
+		}
+	}
+	if cmd.Terminal == nil { // a terminal's input has no end, and sizes may follow
+		_ = frames.Finish(nil)
+	}
+	return nil
+}
+
+func (cmd Command) sendSizes(ctx context.Context, frames *frame.Writer) {
+	for {
+		select {
+		case size, open := <-cmd.Resize:
+			if !open || frames.Send(frame.Resize, frame.EncodeSize(size.Columns, size.Rows)) != nil {
+				return
+			}
+		case <-ctx.Done():
+			return
+		}
+	}
+}
+
+func (cmd Command) receive(reply io.Reader) (code int, err error) {
+	output := frame.NewReader(reply, func(kind frame.Kind, payload []byte) (err error) {
+		switch {
+		case kind == frame.Stderr && cmd.Stderr != nil:
+			_, err = cmd.Stderr.Write(payload)
+		case kind == frame.End && len(payload) == 0:
+			err = errors.New("the agent sent no exit code")
+		case kind == frame.End:
+			code = int(payload[0])
+		}
+		return err
+	})
+	if cmd.Stdout == nil {
+		cmd.Stdout = io.Discard
+	}
+	_, err = io.Copy(cmd.Stdout, output)
+	return code, err
+}
+
+// open sends a request whose body, and whose reply's body, may be streams.
+func (c *Client) open(ctx context.Context, method, path string, query url.Values, body io.Reader) (*http.Response, error) {
+	request, err := http.NewRequestWithContext(ctx, method, c.url(path)+"?"+query.Encode(), body)
+	if err != nil {
+		return nil, err
+	}
+	return c.do(request)
+}

@@ -1,0 +1,134 @@
+package access
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"net/http"
+	"net/url"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"sync"
+	"syscall"
+
+	"sandbar.dev/sandbar/internal/frame"
+)
+
+// The exit codes of a shell, for a command that did not end by itself.
+const (
+	exitCannotRun  = 126
+	exitNotFound   = 127
+	exitSignalBase = 128
+)
+
+func serveExec(w http.ResponseWriter, r *http.Request) {
+	query := r.URL.Query()
+	who, err := findAccount(query.Get("user"))
+	if err != nil {
+		refuse(w, err)
+		return
+	}
+	cmd, err := command(query, who)
+	if err != nil {
+		refuse(w, err)
+		return
+	}
+	streams, err := attach(cmd, who, query.Get("terminal"))
+	if err != nil {
+		refuse(w, err)
+		return
+	}
+	out := startFrames(w)
+	code := run(r.Context(), cmd, streams, r.Body, out)
+	_ = out.Send(frame.End, []byte{byte(code)}) // nobody is left to tell
+}
+
+// command builds what a query asks for: with no arguments, a login shell.
+func command(query url.Values, who account) (*exec.Cmd, error) {
+	credential, err := who.credential()
+	if err != nil {
+		return nil, err
+	}
+	cmd := &exec.Cmd{
+		Args:        query["arg"],
+		Env:         append(who.environment(), query["env"]...),
+		Dir:         filepath.Clean(who.resolve(query.Get("dir"))),
+		SysProcAttr: &syscall.SysProcAttr{Setsid: true, Credential: credential},
+	}
+	if info, err := os.Stat(cmd.Dir); err != nil || !info.IsDir() {
+		return nil, fmt.Errorf("the guest has no directory %s", cmd.Dir)
+	}
+	if len(cmd.Args) == 0 {
+		cmd.Path, cmd.Args = who.shell, []string{"-" + filepath.Base(who.shell)}
+	} else {
+		cmd.Path, cmd.Err = lookPath(cmd)
+	}
+	return cmd, nil
+}
+
+// lookPath searches the command's PATH; exec.LookPath alone would search the agent's.
+func lookPath(cmd *exec.Cmd) (string, error) {
+	name := cmd.Args[0]
+	if strings.Contains(name, "/") {
+		return name, nil
+	}
+	var search string
+	for _, entry := range cmd.Env {
+		if value, ok := strings.CutPrefix(entry, "PATH="); ok {
+			search = value
+		}
+	}
+	for _, dir := range filepath.SplitList(search) {
+		if !filepath.IsAbs(dir) {
+			dir = filepath.Join(cmd.Dir, dir)
+		}
+		if path, err := exec.LookPath(filepath.Join(dir, name)); err == nil {
+			return path, nil
+		}
+	}
+	return name, exec.ErrNotFound
+}
+
+// run returns the exit code, after all of the command's output has been sent.
+func run(ctx context.Context, cmd *exec.Cmd, streams *streams, in io.Reader, out *frame.Writer) int {
+	err := cmd.Start()
+	closeAll(streams.child)
+	defer streams.input.Close()
+	if err != nil {
+		for _, file := range streams.outputs {
+			file.Close()
+		}
+		return reportStartFailure(cmd, err, out)
+	}
+	defer context.AfterFunc(ctx, func() { streams.end(cmd.Process.Pid) })()
+	go streams.feed(in)
+
+	exited, markExited := context.WithCancel(context.Background())
+	var relays sync.WaitGroup
+	for kind, file := range streams.outputs {
+		relays.Go(func() { relay(exited, file, out.Stream(kind)) })
+	}
+	_ = cmd.Wait() // ProcessState says more
+	markExited()
+	relays.Wait()
+
+	if status, ok := cmd.ProcessState.Sys().(syscall.WaitStatus); ok && status.Signaled() {
+		return exitSignalBase + int(status.Signal())
+	}
+	return cmd.ProcessState.ExitCode()
+}
+
+func reportStartFailure(cmd *exec.Cmd, err error, out *frame.Writer) int {
+	if failure := (*fs.PathError)(nil); errors.As(err, &failure) {
+		err = failure.Err
+	}
+	fmt.Fprintf(out.Stream(frame.Stderr), "cannot run %q in %s: %v\n", cmd.Path, cmd.Dir, err)
+	if errors.Is(err, exec.ErrNotFound) || errors.Is(err, fs.ErrNotExist) {
+		return exitNotFound
+	}
+	return exitCannotRun
+}

@@ -1,0 +1,194 @@
+package access
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"strconv"
+	"syscall"
+	"time"
+
+	"github.com/creack/pty"
+	"golang.org/x/sys/unix"
+
+	"sandbar.dev/sandbar/internal/frame"
+)
+
+const (
+	// linger is how long output is awaited from what a command left running in the background.
+	linger = time.Second
+	// grace is how long a command has to end by itself once its client has gone.
+	grace = 3 * time.Second
+)
+
+// streams are the agent's ends of a command's pipes or terminal.
+type streams struct {
+	input    *os.File
+	outputs  map[frame.Kind]*os.File
+	terminal bool
+	// child holds the other ends, to be closed once the command has them.
+	child []*os.File
+}
+
+// attach gives cmd a terminal when size is set, as "80x24", and otherwise three pipes. The user owns them, or
+// opening /dev/stderr would be denied.
+func attach(cmd *exec.Cmd, who account, size string) (s *streams, err error) {
+	if size != "" {
+		s, err = attachTerminal(cmd, size)
+	} else {
+		s, err = attachPipes(cmd)
+	}
+	if err != nil {
+		return nil, err
+	}
+	for _, file := range s.child {
+		_ = file.Chown(who.uid, -1) // the descriptors work regardless
+	}
+	return s, nil
+}
+
+func attachPipes(cmd *exec.Cmd) (*streams, error) {
+	var ends []*os.File
+	for range 3 {
+		read, write, err := os.Pipe()
+		if err != nil {
+			closeAll(ends)
+			return nil, err
+		}
+		ends = append(ends, read, write)
+	}
+	stdin, input, output, stdout, errorOutput, stderr := ends[0], ends[1], ends[2], ends[3], ends[4], ends[5]
+	cmd.Stdin, cmd.Stdout, cmd.Stderr = stdin, stdout, stderr
+	return &streams{
+		input:   input,
+		outputs: map[frame.Kind]*os.File{frame.Data: output, frame.Stderr: errorOutput},
+		child:   []*os.File{stdin, stdout, stderr},
+	}, nil
+}
+
+func attachTerminal(cmd *exec.Cmd, size string) (*streams, error) {
+	var columns, rows uint16
+	if _, err := fmt.Sscanf(size, "%dx%d", &columns, &rows); err != nil {
+		return nil, fmt.Errorf("the terminal size %q is not COLUMNSxROWS: %w", size, err)
+	}
+	blocking, tty, err := pty.Open()
+	if err != nil {
+		return nil, fmt.Errorf("open a terminal: %w", err)
+	}
+	defer blocking.Close()
+	// pty leaves its file in blocking mode, where neither a deadline nor Close ends a read.
+	fd, err := unix.FcntlInt(blocking.Fd(), unix.F_DUPFD_CLOEXEC, 0)
+	if err == nil {
+		err = unix.SetNonblock(fd, true)
+	}
+	if err != nil {
+		tty.Close()
+		return nil, fmt.Errorf("open a terminal: %w", err)
+	}
+	master := os.NewFile(uintptr(fd), blocking.Name())
+	resize(master, columns, rows)
+	cmd.Stdin, cmd.Stdout, cmd.Stderr = tty, tty, tty
+	cmd.SysProcAttr.Setctty = true
+	return &streams{input: master, outputs: map[frame.Kind]*os.File{frame.Data: master}, terminal: true, child: []*os.File{tty}}, nil
+}
+
+// resize fails only on a terminal that has been closed, whose size no longer matters.
+func resize(master *os.File, columns, rows uint16) {
+	if raw, err := master.SyscallConn(); err == nil {
+		_ = raw.Control(func(fd uintptr) {
+			_ = unix.IoctlSetWinsize(int(fd), unix.TIOCSWINSZ, &unix.Winsize{Col: columns, Row: rows})
+		})
+	}
+}
+
+// feed passes on the client's input. A pipe is closed only by an End frame, so that a command cannot take the input
+// of a lost client for complete.
+func (s *streams) feed(body io.Reader) {
+	in := frame.NewReader(body, func(kind frame.Kind, payload []byte) error {
+		if columns, rows, ok := frame.DecodeSize(payload); ok && kind == frame.Resize && s.terminal {
+			resize(s.input, columns, rows)
+		}
+		return nil
+	})
+	if _, err := io.Copy(s.input, in); err == nil && !s.terminal {
+		s.input.Close()
+	}
+}
+
+// relay sends a command's output until it ends. A background process may hold it open for ever, so after the exit
+// relay spends only linger on waiting for more. Time spent on a slow client does not count, and loses nothing.
+func relay(exited context.Context, from *os.File, to io.Writer) {
+	// Closing a pipe would end that background process at its next write.
+	defer func() { go discard(from) }()
+	woken := make(chan struct{})
+	context.AfterFunc(exited, func() {
+		_ = from.SetReadDeadline(time.Now()) // fails only when closed, which ends the read as well
+		close(woken)
+	})
+	buffer := make([]byte, 64<<10)
+	_, err := io.CopyBuffer(to, struct{ io.Reader }{from}, buffer)
+	<-woken
+	if !errors.Is(err, os.ErrDeadlineExceeded) {
+		return
+	}
+	for left := linger; left > 0; {
+		began := time.Now()
+		_ = from.SetReadDeadline(began.Add(left))
+		n, err := from.Read(buffer)
+		left -= time.Since(began)
+		if _, sendErr := to.Write(buffer[:n]); err != nil || sendErr != nil {
+			return
+		}
+	}
+}
+
+func discard(from *os.File) {
+	defer from.Close()
+	_ = from.SetReadDeadline(time.Time{})
+	_, _ = io.Copy(io.Discard, from)
+}
+
+// end stops a command whose client has gone. A terminal is hung up, which spares what was started with nohup.
+// Otherwise the command's whole session is ended.
+func (s *streams) end(leader int) {
+	signal := func(signal syscall.Signal) bool { return signalSession(leader, signal) }
+	if s.terminal {
+		signal = func(signal syscall.Signal) bool { return syscall.Kill(leader, signal) == nil }
+		s.input.Close()
+	} else {
+		signal(syscall.SIGTERM)
+	}
+	for deadline := time.Now().Add(grace); time.Now().Before(deadline); time.Sleep(100 * time.Millisecond) {
+		if alive := signal(0); !alive {
+			return
+		}
+	}
+	signal(syscall.SIGKILL)
+}
+
+// signalSession reports whether the session has a process left. Signalling its first group would miss the ones
+// that programs such as timeout make.
+func signalSession(session int, signal syscall.Signal) (alive bool) {
+	alive = syscall.Kill(-session, signal) == nil
+	processes, _ := os.ReadDir("/proc") // without it, the first group is all that can be found
+	for _, process := range processes {
+		pid, err := strconv.Atoi(process.Name())
+		if err != nil {
+			continue
+		}
+		group, _ := unix.Getpgid(pid)
+		if its, _ := unix.Getsid(pid); its == session && group != session && syscall.Kill(pid, signal) == nil {
+			alive = true
+		}
+	}
+	return alive
+}
+
+func closeAll(files []*os.File) {
+	for _, file := range files {
+		file.Close()
+	}
+}

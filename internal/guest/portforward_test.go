@@ -1,0 +1,83 @@
+package guest
+
+import (
+	"context"
+	"io"
+	"net/http"
+	"net/http/httptest"
+	"strings"
+	"testing"
+
+	"github.com/coder/websocket"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/client-go/rest"
+)
+
+func portForwardDialerFor(t *testing.T, handler http.HandlerFunc) Dialer {
+	t.Helper()
+	server := httptest.NewUnstartedServer(handler)
+	server.EnableHTTP2 = true
+	server.StartTLS()
+	t.Cleanup(server.Close)
+	config := &rest.Config{Host: server.URL + "/proxy", BearerToken: "token"}
+	config.Insecure = true
+	dialer, err := NewPortForwardDialer(config)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return dialer
+}
+
+func TestPortForwardCarriesBytesAfterItsContextEnds(t *testing.T) {
+	const path = "/proxy/apis/subresources.kubevirt.io/v1/namespaces/team/virtualmachineinstances/lab-x/portforward/7476/tcp"
+	dialer := portForwardDialerFor(t, func(w http.ResponseWriter, r *http.Request) {
+		if r.URL.Path != path || r.Header.Get("Authorization") != "Bearer token" {
+			http.Error(w, "unexpected request for "+r.URL.Path, http.StatusTeapot)
+			return
+		}
+		socket, err := websocket.Accept(w, r, &websocket.AcceptOptions{Subprotocols: []string{"plain.kubevirt.io"}})
+		if err != nil || socket.Subprotocol() == "" {
+			t.Errorf("no upgrade with KubeVirt's subprotocol: %v", err)
+			return
+		}
+		conn := websocket.NetConn(context.Background(), socket, websocket.MessageBinary)
+		defer conn.Close()
+		_, _ = io.CopyN(conn, conn, 4)
+	})
+
+	ctx, cancel := context.WithCancel(t.Context())
+	conn, err := dialer.Dial(ctx, Address{Namespace: "team", Name: "lab-x"}, 7476)
+	cancel()
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer conn.Close()
+	if _, err := conn.Write([]byte("a\x00\xffz")); err != nil {
+		t.Fatal(err)
+	}
+	if echo, err := io.ReadAll(conn); err != nil || string(echo) != "a\x00\xffz" {
+		t.Fatalf("read %q, %v", echo, err)
+	}
+}
+
+func TestPortForwardNamesTheCauseOfARefusal(t *testing.T) {
+	for _, test := range []struct {
+		code int
+		body string
+		want string
+		is   func(error) bool
+	}{
+		{403, `{"message":"ann cannot"}`, "get on virtualmachineinstances/portforward (API group subresources.kubevirt.io) in namespace team: ann cannot", apierrors.IsForbidden},
+		{409, `{"message":"VMI is paused"}`, "VM lab-x is paused", apierrors.IsConflict},
+		{400, `{"message":"no interfaces"}`, "no network interface", apierrors.IsBadRequest},
+		{404, "404 page not found", "is not running", apierrors.IsNotFound},
+		{500, `{"message":"connection refused"}`, "port 22 of VM lab-x: connection refused", apierrors.IsInternalError},
+		{503, "no healthy upstream", "503 Service Unavailable no healthy upstream", apierrors.IsServiceUnavailable},
+	} {
+		dialer := portForwardDialerFor(t, func(w http.ResponseWriter, _ *http.Request) { http.Error(w, test.body, test.code) })
+		_, err := dialer.Dial(t.Context(), Address{Namespace: "team", Name: "lab-x"}, 22)
+		if err == nil || !strings.Contains(err.Error(), test.want) || !test.is(err) {
+			t.Errorf("%d gave %v, want an API error with %q", test.code, err, test.want)
+		}
+	}
+}
