@@ -1,0 +1,77 @@
+package machine
+
+import (
+	"slices"
+
+	"k8s.io/utils/ptr"
+
+	"sandbar.dev/sandbar/api/v1alpha1"
+	"sandbar.dev/sandbar/internal/recipe"
+	"sandbar.dev/sandbar/internal/resolve"
+)
+
+// inputs covers the fields whose change makes a new delivery.
+func inputs(sandbox *v1alpha1.Sandbox) string {
+	spec := sandbox.Spec
+	return digest(v1alpha1.SandboxSpec{
+		Revision:  spec.Revision,
+		Blueprint: v1alpha1.Blueprint{Recipe: spec.Recipe, SSHAuthorizedKeys: spec.SSHAuthorizedKeys},
+	})
+}
+
+// immutables covers the fields that an existing VM cannot follow.
+func immutables(sandbox *v1alpha1.Sandbox) string {
+	spec := sandbox.Spec
+	machine := ptr.Deref(spec.Machine, v1alpha1.Machine{})
+	return digest(v1alpha1.SandboxSpec{TemplateRef: spec.TemplateRef, Blueprint: v1alpha1.Blueprint{
+		Machine:  &v1alpha1.Machine{Image: machine.Image, Architecture: machine.Architecture, Disk: machine.Disk},
+		Agent:    ptr.To(ptr.Deref(spec.Agent, v1alpha1.Agent{})),
+		UserData: spec.UserData, NetworkData: spec.NetworkData,
+	}})
+}
+
+// Origin covers all of a template that goes into a guest, with the values that it refers to. A spare is outdated when
+// its Origin is not the template's. It must stay in the Secret, as it could confirm a guess at those values.
+func Origin(template v1alpha1.Blueprint, values resolve.Values) (string, error) {
+	spec := resolve.Merge("", &template, v1alpha1.Blueprint{})
+	boot, err := spec.Boot(values)
+	if err != nil {
+		return "", err
+	}
+	runs, _, err := spec.Runs(values)
+	if err != nil {
+		return "", err
+	}
+	// A Sandbox reads these from the template as it is at the take.
+	template.Readiness, template.Lifetime = nil, nil
+	parts := []string{digest(template), digest([][]byte{boot.TemplateUserData, boot.NetworkData})}
+	for _, run := range runs {
+		parts = append(parts, recipeDigest(run))
+	}
+	return digest(parts), nil
+}
+
+// OriginReferences lists the objects that Origin reads.
+func OriginReferences(template v1alpha1.Blueprint) []resolve.Object {
+	spec := resolve.Merge("", &template, v1alpha1.Blueprint{})
+	return slices.Concat(spec.BootReferences(), spec.RecipeReferences())
+}
+
+// recipeDigest takes values as bytes, because JSON would make all text that is not UTF-8 look alike.
+func recipeDigest(run recipe.Run) string {
+	var values [][]byte
+	addEnv := func(env []v1alpha1.EnvVar) {
+		for _, variable := range env {
+			values = append(values, []byte(variable.Value))
+		}
+	}
+	addEnv(run.Env)
+	for _, step := range run.Steps {
+		addEnv(step.Env)
+		values = append(values, []byte(step.Run))
+		if step.File != nil {
+			values = append(values, []byte(ptr.Deref(step.File.Content, "")))
+		}
+	}
+	return digest(run) + digest(values)
+}

@@ -1,0 +1,142 @@
+package machine
+
+import (
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	networkingv1 "k8s.io/api/networking/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/intstr"
+	"k8s.io/utils/ptr"
+
+	"sandbar.dev/sandbar/agent"
+	"sandbar.dev/sandbar/api/v1alpha1"
+	"sandbar.dev/sandbar/internal/resolve"
+)
+
+// FenceName is the name of the standing policy in each namespace.
+const FenceName = "sandbar-fence"
+
+const sshPort = 22
+
+// Namespaces says where the pods are that must reach every guest.
+type Namespaces struct{ Manager, KubeVirt string }
+
+var bothWays = []networkingv1.PolicyType{networkingv1.PolicyTypeIngress, networkingv1.PolicyTypeEgress}
+
+// Fence denies all traffic to and from Sandbar's pods. It has no owner, so that it is still there while a guest dies.
+func Fence(namespace string) *networkingv1.NetworkPolicy {
+	return &networkingv1.NetworkPolicy{
+		ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: FenceName, Labels: map[string]string{v1alpha1.LabelMachine: ""}},
+		Spec: networkingv1.NetworkPolicySpec{
+			PodSelector: metav1.LabelSelector{MatchExpressions: []metav1.LabelSelectorRequirement{
+				{Key: v1alpha1.LabelMachine, Operator: metav1.LabelSelectorOpExists},
+			}},
+			PolicyTypes: bothWays,
+		},
+	}
+}
+
+// Policy opens what one VM needs. It is written as the API server stores it, so that drift shows in a comparison.
+func Policy(owner Owner, name string, spec resolve.Spec, namespaces Namespaces) *networkingv1.NetworkPolicy {
+	return &networkingv1.NetworkPolicy{
+		ObjectMeta: owner.meta(name, name),
+		Spec: networkingv1.NetworkPolicySpec{
+			PodSelector: metav1.LabelSelector{MatchLabels: map[string]string{v1alpha1.LabelMachine: name}},
+			PolicyTypes: bothWays,
+			Ingress:     ingress(spec, namespaces),
+			Egress:      egress(spec.Network),
+		},
+	}
+}
+
+func ingress(spec resolve.Spec, namespaces Namespaces) []networkingv1.NetworkPolicyIngressRule {
+	control := []networkingv1.NetworkPolicyPort{policyPort("TCP", sshPort)}
+	switch spec.AgentMode {
+	case v1alpha1.AgentManaged:
+		control = append(control, policyPort("TCP", agent.Port))
+	case v1alpha1.AgentExternal:
+		control = append(control, policyPort("TCP", agent.PlainPort))
+	}
+	var offered []networkingv1.NetworkPolicyPort
+	for _, port := range spec.Network.Ports {
+		offered = append(offered, policyPort(port.Protocol, port.Port))
+	}
+	rules := []networkingv1.NetworkPolicyIngressRule{
+		{From: pods(namespaces.Manager, "app.kubernetes.io/name", "sandbar"), Ports: control},
+		// virt-api serves portforward, for the plugin and for virtctl.
+		{From: pods(namespaces.KubeVirt, "kubevirt.io", "virt-api"), Ports: slices.Concat(control, offered)},
+	}
+	if len(offered) == 0 { // a rule with no ports would open them all
+		return rules
+	}
+	from := spec.Network.AllowFrom
+	if len(from) == 0 {
+		from = []networkingv1.NetworkPolicyPeer{{PodSelector: &metav1.LabelSelector{}}}
+	}
+	return append(rules, networkingv1.NetworkPolicyIngressRule{From: from, Ports: offered})
+}
+
+func egress(network v1alpha1.Network) []networkingv1.NetworkPolicyEgressRule {
+	var rules []networkingv1.NetworkPolicyEgressRule
+	switch network.Egress {
+	case v1alpha1.EgressInternet:
+		rules = internet()
+	case v1alpha1.EgressUnrestricted:
+		rules = []networkingv1.NetworkPolicyEgressRule{{}}
+	}
+	for _, rule := range network.AllowTo {
+		rule = *rule.DeepCopy()
+		for i := range rule.Ports {
+			rule.Ports[i].Protocol = ptr.To(ptr.Deref(rule.Ports[i].Protocol, corev1.ProtocolTCP))
+		}
+		rules = append(rules, rule)
+	}
+	return rules
+}
+
+func internet() []networkingv1.NetworkPolicyEgressRule {
+	dns := func(port int32) []networkingv1.NetworkPolicyPort {
+		return []networkingv1.NetworkPolicyPort{policyPort("UDP", port), policyPort("TCP", port)}
+	}
+	nodeLocalDNS := addresses("169.254.20.10/32")
+	return []networkingv1.NetworkPolicyEgressRule{
+		{To: append(pods("kube-system", "k8s-app", "kube-dns"), nodeLocalDNS), Ports: dns(53)},
+		{To: pods("openshift-dns", "dns.operator.openshift.io/daemonset-dns", "default"), Ports: dns(5353)},
+		{To: []networkingv1.NetworkPolicyPeer{
+			// The last is Azure's host service, which has a public address.
+			addresses("0.0.0.0/0", "10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16", "100.64.0.0/10", "169.254.0.0/16", "168.63.129.16/32"),
+			addresses("::/0", "fc00::/7", "fe80::/10"),
+		}},
+	}
+}
+
+func addresses(cidr string, except ...string) networkingv1.NetworkPolicyPeer {
+	return networkingv1.NetworkPolicyPeer{IPBlock: &networkingv1.IPBlock{CIDR: cidr, Except: except}}
+}
+
+func pods(namespace, label, value string) []networkingv1.NetworkPolicyPeer {
+	return []networkingv1.NetworkPolicyPeer{{
+		NamespaceSelector: &metav1.LabelSelector{MatchLabels: map[string]string{corev1.LabelMetadataName: namespace}},
+		PodSelector:       &metav1.LabelSelector{MatchLabels: map[string]string{label: value}},
+	}}
+}
+
+func policyPort(protocol string, port int32) networkingv1.NetworkPolicyPort {
+	return networkingv1.NetworkPolicyPort{Protocol: ptr.To(corev1.Protocol(protocol)), Port: ptr.To(intstr.FromInt32(port))}
+}
+
+// Service offers the ports of the VM called name, under the owner's name. It is nil when there are none.
+func Service(owner Owner, name string, spec resolve.Spec) *corev1.Service {
+	if len(spec.Network.Ports) == 0 {
+		return nil
+	}
+	service := &corev1.Service{ObjectMeta: owner.meta(owner.Name, name)}
+	service.Spec.Selector = map[string]string{v1alpha1.LabelMachine: name}
+	for _, port := range spec.Network.Ports {
+		service.Spec.Ports = append(service.Spec.Ports, corev1.ServicePort{
+			Name: port.Name, Protocol: corev1.Protocol(port.Protocol), Port: port.Port, TargetPort: intstr.FromInt32(port.Port),
+		})
+	}
+	return service
+}

@@ -1,0 +1,273 @@
+package machine
+
+import (
+	"errors"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/utils/ptr"
+
+	"sandbar.dev/sandbar/agent"
+	"sandbar.dev/sandbar/api/v1alpha1"
+	"sandbar.dev/sandbar/internal/cloudinit"
+	"sandbar.dev/sandbar/internal/recipe"
+	"sandbar.dev/sandbar/internal/resolve"
+)
+
+// Request asks for the content of our Secret. Read its References, then call Pin.
+type Request struct {
+	// Name is the VM's.
+	Name    string
+	Sandbox *v1alpha1.Sandbox
+	// Template is the template as it is now. It is needed when NeedsTemplate says so.
+	Template *v1alpha1.SandboxTemplate
+	// Previous is the Secret's content so far, and nil for a new VM.
+	Previous *Content
+	// Spare is set for a new VM of a pool.
+	Spare *Spare
+	// AgentKeys and ClientKeys are for a new VM.
+	AgentKeys, ClientKeys agent.Credentials
+	// Limit is the most user-data allowed, in bytes.
+	Limit int
+	// Now numbers every delivery but the first.
+	Now time.Time
+}
+
+// Current reports whether the Secret already holds all that it should for sandbox.
+func (p *Pinned) Current(sandbox *v1alpha1.Sandbox) bool {
+	spec := p.Spec(sandbox)
+	return p.Sandbox == sandbox.UID && p.Inputs == inputs(sandbox) &&
+		p.Volumes == digest(guestVolumes(spec)) && p.PullSecret == spec.Machine.ImagePullSecret
+}
+
+// NeedsTemplate reports whether the template must be read: at creation, at a take, and for a new revision.
+func (r Request) NeedsTemplate() bool {
+	return r.Sandbox.Spec.TemplateRef != nil && (r.Previous == nil || r.takes() || r.revised())
+}
+
+func (r Request) takes() bool { return r.Previous != nil && r.Previous.Pinned.Sandbox == "" }
+
+func (r Request) revised() bool {
+	return r.Previous != nil && !r.takes() && r.Previous.Pinned.Revision != r.Sandbox.Spec.Revision
+}
+
+func (r Request) renders() bool {
+	return r.Previous == nil || r.takes() || r.Previous.Pinned.Inputs != inputs(r.Sandbox)
+}
+
+func (r Request) logsIn(spec resolve.Spec) bool {
+	return r.Previous == nil || r.revised() || r.Previous.Pinned.PullSecret != spec.Machine.ImagePullSecret
+}
+
+func (r Request) template() *v1alpha1.Blueprint {
+	switch {
+	case r.Sandbox.Spec.TemplateRef == nil:
+		return nil
+	case r.Previous == nil:
+		return &r.Template.Spec
+	case r.NeedsTemplate():
+		return ptr.To(resolve.Repin(ptr.Deref(r.Previous.Pinned.Template, v1alpha1.Blueprint{}), r.Template.Spec))
+	}
+	return r.Previous.Pinned.Template
+}
+
+// Spec is the spec that will be pinned.
+func (r Request) Spec() resolve.Spec {
+	return resolve.Merge(r.Sandbox.Name, r.template(), r.Sandbox.Spec.Blueprint)
+}
+
+// References lists the objects that Pin reads, some perhaps twice.
+func (r Request) References() []resolve.Object {
+	spec := r.Spec()
+	var objects []resolve.Object
+	if r.Previous == nil {
+		objects = spec.BootReferences()
+	}
+	if r.renders() {
+		objects = append(objects, spec.RecipeReferences()...)
+	}
+	if r.logsIn(spec) {
+		objects = append(objects, spec.ImportReferences()...)
+	}
+	return objects
+}
+
+// Pin builds the Secret's content. When the spec is at fault, the error is a *resolve.Problem.
+func (r Request) Pin(values resolve.Values) (*Content, error) {
+	spec := r.Spec()
+	if err := spec.Validate(); err != nil {
+		return nil, err
+	}
+	begin := r.carryOver
+	if r.Previous == nil {
+		begin = r.firstBoot
+	}
+	content, document, err := begin(spec, values)
+	if err != nil {
+		return nil, err
+	}
+	if r.renders() {
+		if err := r.render(spec, values, &content.Pinned, &document); err != nil {
+			return nil, err
+		}
+	}
+	if r.logsIn(spec) {
+		login, err := spec.ImportLogin(values)
+		if err != nil {
+			return nil, err
+		}
+		if login != nil {
+			content.Data[keyUsername], content.Data[keyPassword] = []byte(login.Username), []byte(login.Password)
+		}
+	}
+	document.Volumes = guestVolumes(spec)
+	r.record(spec, &content.Pinned)
+	return content, r.compose(content, document)
+}
+
+func (r Request) firstBoot(spec resolve.Spec, values resolve.Values) (*Content, cloudinit.Input, error) {
+	boot, err := spec.Boot(values)
+	content := &Content{Data: map[string][]byte{}, Pinned: Pinned{
+		Format: pinnedFormat, Spare: r.Spare, Hostname: r.Sandbox.Name, Immutables: immutables(r.Sandbox),
+		HasNetworkData: len(boot.NetworkData) > 0,
+	}}
+	if content.Pinned.HasNetworkData {
+		content.Data[keyNetworkData] = boot.NetworkData
+	}
+	document := cloudinit.Input{Machine: r.Name, TemplateUserData: boot.TemplateUserData, UserData: boot.UserData}
+	if spec.AgentMode == v1alpha1.AgentManaged {
+		document.Agent = &cloudinit.AgentKeys{PrivateKey: r.AgentKeys.PrivateKey, ClientPublicKey: r.AgentKeys.PeerPublicKey}
+		content.Data[keyClientKey], content.Data[keyAgentPublic] = r.ClientKeys.PrivateKey, r.ClientKeys.PeerPublicKey
+	}
+	return content, document, err
+}
+
+func (r Request) carryOver(spec resolve.Spec, _ resolve.Values) (*Content, cloudinit.Input, error) {
+	if r.Previous.Pinned.Sandbox != r.Sandbox.UID && r.Previous.Pinned.Immutables != immutables(r.Sandbox) {
+		return nil, cloudinit.Input{}, resolve.Problemf(v1alpha1.ReasonNameConflict,
+			"an earlier Sandbox of this name left VirtualMachine %[1]s, whose template, image, disk, agent or user-data differ: "+
+				"create this Sandbox again with the old values to adopt it, or run kubectl delete virtualmachine,secret,networkpolicy %[1]s", r.Name)
+	}
+	document, err := cloudinit.Open(r.Previous.UserData())
+	if err != nil {
+		return nil, cloudinit.Input{}, Damaged(r.Name, err)
+	}
+	document.Machine = r.Name
+	document.SSHAuthorizedKeys = keyLines(spec.SSHAuthorizedKeys)
+	return &Content{Pinned: r.Previous.Pinned, Data: maps.Clone(r.Previous.Data)}, document, nil
+}
+
+// Damaged is the problem of a Secret that cannot be read.
+func Damaged(name string, cause error) error {
+	return resolve.Problemf(v1alpha1.ReasonCredentialsLost,
+		"Secret %s, which holds the VM's keys and user-data, cannot be used: %v; restore it, or delete the Sandbox and create it again", name, cause)
+}
+
+// render makes the next delivery, if there is anything to deliver.
+func (r Request) render(spec resolve.Spec, values resolve.Values, pinned *Pinned, document *cloudinit.Input) error {
+	keys := keyLines(spec.SSHAuthorizedKeys)
+	managed := spec.AgentMode == v1alpha1.AgentManaged
+	if !managed && r.Previous != nil && (spec.HasRecipe() || pinned.Delivery > 0 || pinned.Keys != digest(keys)) {
+		return resolve.Problemf(v1alpha1.ReasonAgentRequired,
+			"only Sandbar's own agent can take a new recipe, revision or key to a running guest, and agent.mode is %s: "+
+				"undo the edit, or delete the Sandbox and create it again", spec.AgentMode)
+	}
+	runs, secrets, err := spec.Runs(values)
+	if err != nil {
+		return err
+	}
+	document.SSHAuthorizedKeys, pinned.Keys = keys, digest(keys)
+	delivery := recipe.Delivery{
+		Machine: r.Name, Number: r.nextNumber(), ReadyName: spec.ReadyName,
+		SSHAuthorizedKeys: spec.SSHAuthorizedKeys, Runs: runs, Secrets: secrets,
+	}
+	if r.Sandbox.Name != pinned.Hostname {
+		delivery.Hostname = r.Sandbox.Name
+	}
+	if len(runs) == 0 && pinned.Delivery == 0 && delivery.Hostname == "" && (!managed || len(keys) == 0) {
+		return nil
+	}
+	pinned.Runs = r.dateRuns(&delivery)
+	pinned.Delivery, pinned.Secrets = delivery.Number, secrets
+	document.Script = recipe.Render(delivery)
+	return nil
+}
+
+// nextNumber follows the clock, so that a Secret restored from a backup cannot reuse a number that the guest has seen.
+func (r Request) nextNumber() int64 {
+	if r.Previous == nil {
+		return 1
+	}
+	return max(r.Previous.Pinned.Delivery+1, r.Now.Unix())
+}
+
+// dateRuns sets each run's Since: as before if neither it nor an earlier run changed, and the revision is the same.
+func (r Request) dateRuns(delivery *recipe.Delivery) []PinnedRun {
+	var outlines []PinnedRun
+	chain := ""
+	for i := range delivery.Runs {
+		run := &delivery.Runs[i]
+		chain = digest([]string{chain, recipeDigest(*run)})
+		run.Since = delivery.Number
+		if r.Previous != nil && !r.revised() {
+			before := r.Previous.Pinned.Runs
+			if at := slices.IndexFunc(before, func(b PinnedRun) bool { return b.Digest == chain }); at >= 0 {
+				run.Since = before[at].Since
+			}
+		}
+		outline := PinnedRun{Index: run.Index, Digest: chain, Since: run.Since}
+		for _, step := range run.Steps {
+			outline.Steps = append(outline.Steps, step.Name)
+		}
+		outlines = append(outlines, outline)
+	}
+	return outlines
+}
+
+func (r Request) record(spec resolve.Spec, pinned *Pinned) {
+	pinned.Sandbox, pinned.Generation, pinned.Revision = r.Sandbox.UID, r.Sandbox.Generation, r.Sandbox.Spec.Revision
+	pinned.Inputs, pinned.Volumes = inputs(r.Sandbox), digest(guestVolumes(spec))
+	pinned.PullSecret = spec.Machine.ImagePullSecret
+	if r.NeedsTemplate() {
+		pinned.Template, pinned.TemplateGeneration = r.template().DeepCopy(), r.Template.Generation
+		for _, document := range []*v1alpha1.Document{pinned.Template.UserData, pinned.Template.NetworkData} {
+			if document != nil {
+				document.Value = "" // the Secret holds that text already
+			}
+		}
+	}
+}
+
+func (r Request) compose(content *Content, document cloudinit.Input) error {
+	userData, err := cloudinit.Compose(document, r.Limit)
+	if tooBig := new(*cloudinit.TooBigError); errors.As(err, tooBig) {
+		return resolve.Problemf(v1alpha1.ReasonUserDataTooBig, "Sandbox %s: %v", r.Sandbox.Name, err)
+	} else if err != nil {
+		return resolve.Problemf(v1alpha1.ReasonInvalidUserData, "%v", err)
+	}
+	content.Data[keyUserData] = userData
+	if err := content.seal(); err != nil {
+		return err
+	}
+	size := 0
+	for _, value := range content.Data {
+		size += len(value)
+	}
+	if size > corev1.MaxSecretSize {
+		return resolve.Problemf(v1alpha1.ReasonUserDataTooBig,
+			"Sandbox %s: its user-data (%d bytes), network data, template and the Secret values to redact come to %d bytes, "+
+				"over a Secret's limit of %d: download large files with file.url", r.Sandbox.Name, len(userData), size, corev1.MaxSecretSize)
+	}
+	return nil
+}
+
+func keyLines(keys []v1alpha1.AuthorizedKey) []string {
+	var lines []string
+	for _, key := range keys {
+		lines = append(lines, strings.TrimSpace(string(key)))
+	}
+	return lines
+}

@@ -1,0 +1,155 @@
+package machine
+
+import (
+	"bytes"
+	"compress/gzip"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"sandbar.dev/sandbar/agent"
+	"sandbar.dev/sandbar/api/v1alpha1"
+	"sandbar.dev/sandbar/internal/cloudinit"
+	"sandbar.dev/sandbar/internal/resolve"
+)
+
+// The keys of our Secret. KubeVirt mounts only the first two, and CDI reads the last two.
+const (
+	keyUserData    = "userdata"
+	keyNetworkData = "networkdata"
+	keyPinned      = "pinned.json.gz"
+	keyClientKey   = "client.key"
+	keyAgentPublic = "agent.pub"
+	keyUsername    = "accessKeyId"
+	keyPassword    = "secretKey"
+)
+
+const (
+	pinnedFormat = 1
+	maxPinned    = 16 << 20
+)
+
+// Pinned is what was decided for one VM. It lives in the Secret, because its digests cover Secret values.
+type Pinned struct {
+	Format int `json:"format"`
+	// Sandbox and Generation say whose spec was pinned. They are empty while the VM is a spare.
+	Sandbox    types.UID `json:"sandbox,omitempty"`
+	Generation int64     `json:"generation,omitempty"`
+	Revision   string    `json:"revision,omitempty"`
+
+	Template           *v1alpha1.Blueprint `json:"template,omitempty"`
+	TemplateGeneration int64               `json:"templateGeneration,omitempty"`
+	// Spare is set when a pool built the VM.
+	Spare *Spare `json:"spare,omitempty"`
+
+	// Hostname is the one that the VM boots with.
+	Hostname       string `json:"hostname"`
+	HasNetworkData bool   `json:"hasNetworkData,omitempty"`
+	PullSecret     string `json:"pullSecret,omitempty"`
+
+	// Digests of the Sandbox's immutable fields and of its recipe, revision and keys; then of all keys and volumes.
+	Immutables string `json:"immutables"`
+	Inputs     string `json:"inputs"`
+	Keys       string `json:"keys"`
+	Volumes    string `json:"volumes"`
+
+	// Delivery is the number of the script, or 0 when there is none.
+	Delivery int64       `json:"delivery,omitempty"`
+	Runs     []PinnedRun `json:"runs,omitempty"`
+	// Secrets are the texts to redact.
+	Secrets []string `json:"secrets,omitempty"`
+}
+
+// Spare says how a pool built a VM.
+type Spare struct {
+	Pool string `json:"pool"`
+	// Origin is the Origin of the template at the time.
+	Origin string `json:"origin"`
+	// Attempt counts the spares that failed in a row before this one.
+	Attempt int `json:"attempt,omitempty"`
+}
+
+// PinnedRun is the outline of one recipe.
+type PinnedRun struct {
+	Index int32 `json:"index"`
+	// Digest covers this run and those before it. Since is the delivery in which it last changed.
+	Digest string   `json:"digest"`
+	Since  int64    `json:"since"`
+	Steps  []string `json:"steps"`
+}
+
+// Spec lays sandbox over the pinned template.
+func (p *Pinned) Spec(sandbox *v1alpha1.Sandbox) resolve.Spec {
+	return resolve.Merge(sandbox.Name, p.Template, sandbox.Spec.Blueprint)
+}
+
+// Outline returns p without the template's recipe, which is large and is needed only to render a script.
+func (p Pinned) Outline() *Pinned {
+	if p.Template != nil {
+		template := *p.Template
+		template.Recipe = nil
+		p.Template = &template
+	}
+	return &p
+}
+
+// Content is the data of our Secret.
+type Content struct {
+	Pinned Pinned
+	Data   map[string][]byte
+}
+
+// Open reads our Secret.
+func Open(secret *corev1.Secret) (*Content, error) {
+	content := &Content{Data: secret.Data}
+	unzipped, err := gzip.NewReader(bytes.NewReader(secret.Data[keyPinned]))
+	if err == nil {
+		err = json.NewDecoder(io.LimitReader(unzipped, maxPinned)).Decode(&content.Pinned)
+	}
+	switch {
+	case err != nil:
+		return nil, fmt.Errorf("its key %s is missing or damaged", keyPinned)
+	case content.Pinned.Format != pinnedFormat:
+		return nil, fmt.Errorf("it has format %d, from a later release of Sandbar than this one", content.Pinned.Format)
+	case len(secret.Data[keyUserData]) == 0:
+		return nil, fmt.Errorf("its key %s is missing", keyUserData)
+	}
+	return content, nil
+}
+
+func (c *Content) seal() error {
+	var packed bytes.Buffer
+	zipper := gzip.NewWriter(&packed)
+	if err := errors.Join(json.NewEncoder(zipper).Encode(c.Pinned), zipper.Close()); err != nil {
+		return err
+	}
+	c.Data[keyPinned] = packed.Bytes()
+	return nil
+}
+
+// Secret returns the object that holds the content.
+func (c *Content) Secret(owner Owner, name string) *corev1.Secret {
+	return &corev1.Secret{ObjectMeta: owner.meta(name, name), Data: c.Data}
+}
+
+// UserData returns the document that a fresh disk boots with.
+func (c *Content) UserData() []byte { return c.Data[keyUserData] }
+
+// Script returns the recipe's script, or nil when there is none.
+func (c *Content) Script() ([]byte, error) {
+	input, err := cloudinit.Open(c.UserData())
+	return input.Script, err
+}
+
+// Credentials returns the client's keys from our Secret.
+func Credentials(secret *corev1.Secret) (agent.Credentials, error) {
+	credentials := agent.Credentials{PrivateKey: secret.Data[keyClientKey], PeerPublicKey: secret.Data[keyAgentPublic]}
+	if len(credentials.PrivateKey) == 0 || len(credentials.PeerPublicKey) == 0 {
+		return agent.Credentials{}, fmt.Errorf("the Secret %s holds no keys for Sandbar's agent", secret.Name)
+	}
+	return credentials, nil
+}

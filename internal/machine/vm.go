@@ -1,0 +1,212 @@
+package machine
+
+import (
+	"crypto/sha256"
+	"maps"
+	"net"
+	"path"
+	"slices"
+	"strings"
+
+	"github.com/google/uuid"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/utils/ptr"
+	virtv1 "kubevirt.io/api/core/v1"
+	cdiv1 "kubevirt.io/containerized-data-importer-api/pkg/apis/core/v1beta1"
+
+	"sandbar.dev/sandbar/api/v1alpha1"
+	"sandbar.dev/sandbar/internal/cloudinit"
+	"sandbar.dev/sandbar/internal/resolve"
+)
+
+const (
+	// annotationApplied, on the VM, is a digest of the spec.machine that it follows. It covers the spec and not the VM
+	// that we would make of it, so that a new release of Sandbar changes no existing VM.
+	annotationApplied = "sandbar.dev/applied"
+	// annotationAtStart, on the instance, is a digest of what only a start applies and KubeVirt does not track.
+	annotationAtStart = "sandbar.dev/at-start"
+
+	rootVolume   = "root"
+	volumePrefix = "volume-"
+)
+
+// VirtualMachine returns the VM to create.
+func VirtualMachine(owner Owner, name string, spec resolve.Spec, pinned *Pinned, agentImage string) *virtv1.VirtualMachine {
+	// cloud-init takes the UUID as its instance-id, and a persistent root remembers the MAC.
+	identity := sha256.Sum256([]byte(owner.Namespace + "/" + name))
+	network := virtv1.DefaultMasqueradeNetworkInterface()
+	network.MacAddress = net.HardwareAddr(append([]byte{0x02}, identity[:5]...)).String()
+
+	instance := virtv1.VirtualMachineInstanceSpec{
+		Hostname:     pinned.Hostname,
+		Architecture: spec.Machine.Architecture,
+		Networks:     []virtv1.Network{*virtv1.DefaultPodNetwork()},
+		Domain: virtv1.DomainSpec{
+			Firmware: &virtv1.Firmware{UUID: types.UID(uuid.NewSHA1(uuid.Nil, identity[:]).String())},
+			Devices:  virtv1.Devices{Interfaces: []virtv1.Interface{*network}, Rng: &virtv1.Rng{}},
+		},
+	}
+	vm := &virtv1.VirtualMachine{ObjectMeta: owner.meta(name, name)}
+	root := virtv1.VolumeSource{ContainerDisk: &virtv1.ContainerDiskSource{Image: spec.Machine.Image}}
+	if spec.Machine.Disk != nil {
+		root = virtv1.VolumeSource{DataVolume: &virtv1.DataVolumeSource{Name: RootDiskName(name)}}
+		vm.Spec.DataVolumeTemplates = []virtv1.DataVolumeTemplateSpec{rootDisk(name, spec.Machine)}
+	}
+	attach(&instance, rootVolume, "", root)
+	instance.Domain.Devices.Disks[0].BootOrder = ptr.To[uint](1)
+
+	secret := &corev1.LocalObjectReference{Name: name}
+	seed := &virtv1.CloudInitNoCloudSource{UserDataSecretRef: secret}
+	if pinned.HasNetworkData {
+		seed.NetworkDataSecretRef = secret
+	}
+	attach(&instance, "cloudinit", "", virtv1.VolumeSource{CloudInitNoCloud: seed})
+	if spec.AgentMode == v1alpha1.AgentManaged {
+		attach(&instance, "agent", cloudinit.AgentDiskSerial, virtv1.VolumeSource{ContainerDisk: &virtv1.ContainerDiskSource{Image: agentImage}})
+	}
+
+	vm.Spec.RunStrategy = ptr.To(virtv1.RunStrategyAlways)
+	vm.Spec.Template = &virtv1.VirtualMachineInstanceTemplateSpec{Spec: instance}
+	Reshape(vm, spec)
+	return vm
+}
+
+// RootDiskName is the name of a VM's DataVolume.
+func RootDiskName(name string) string { return name + "-root" }
+
+// rootDisk has none of our labels: CDI copies them to its importer's pod, which the fence would then cut off.
+func rootDisk(name string, machine v1alpha1.Machine) virtv1.DataVolumeTemplateSpec {
+	registry := &cdiv1.DataVolumeSourceRegistry{URL: ptr.To("docker://" + machine.Image)}
+	if machine.ImagePullSecret != "" {
+		registry.SecretRef = &name
+	}
+	storage := &cdiv1.StorageSpec{}
+	storage.Resources.Requests = corev1.ResourceList{corev1.ResourceStorage: machine.Disk.Size}
+	if machine.Disk.StorageClassName != "" {
+		storage.StorageClassName = &machine.Disk.StorageClassName
+	}
+	return virtv1.DataVolumeTemplateSpec{
+		ObjectMeta: metav1.ObjectMeta{Name: RootDiskName(name)},
+		Spec:       cdiv1.DataVolumeSpec{Source: &cdiv1.DataVolumeSource{Registry: registry}, Storage: storage},
+	}
+}
+
+// Follows reports whether the VM was last shaped by this spec.
+func Follows(vm metav1.Object, spec resolve.Spec) bool {
+	return vm.GetAnnotations()[annotationApplied] == digest(spec.Machine)
+}
+
+// StartedWith reports whether an instance has the pod metadata and the mounts of this spec.
+func StartedWith(instance metav1.Object, spec resolve.Spec) bool {
+	return instance.GetAnnotations()[annotationAtStart] == atStart(spec)
+}
+
+func atStart(spec resolve.Spec) string {
+	return digest([]string{digest(spec.Machine.PodMetadata), digest(guestVolumes(spec))})
+}
+
+// Reshape sets the fields of vm that follow the mutable part of spec.machine, and leaves what others added.
+func Reshape(vm *virtv1.VirtualMachine, spec resolve.Spec) {
+	machine, template := spec.Machine, vm.Spec.Template
+	metav1.SetMetaDataAnnotation(&vm.ObjectMeta, annotationApplied, digest(machine))
+
+	template.ObjectMeta.Labels = withKubeVirts(template.ObjectMeta.Labels, machine.PodMetadata.Labels)
+	template.ObjectMeta.Labels[v1alpha1.LabelMachine] = vm.Name
+	template.ObjectMeta.Annotations = withKubeVirts(template.ObjectMeta.Annotations, machine.PodMetadata.Annotations)
+	template.ObjectMeta.Annotations[annotationAtStart] = atStart(spec)
+
+	instance := &template.Spec
+	instance.NodeSelector = plainMap(machine.NodeSelector)
+	instance.Tolerations = machine.Tolerations
+	instance.PriorityClassName = machine.PriorityClassName
+
+	domain := &instance.Domain
+	cpu, memory := ptr.Deref(domain.CPU, virtv1.CPU{}), ptr.Deref(domain.Memory, virtv1.Memory{})
+	cpu.Sockets, cpu.Cores, cpu.Threads = uint32(machine.CPUs), 1, 1 // only sockets can be added live
+	memory.Guest = machine.Memory
+	domain.CPU, domain.Memory = &cpu, &memory
+	domain.Resources.Requests = resourceList(machine.Resources.Requests)
+	domain.Resources.Limits = resourceList(machine.Resources.Limits)
+	domain.Devices.GPUs = nil
+	for _, gpu := range machine.GPUs {
+		domain.Devices.GPUs = append(domain.Devices.GPUs, virtv1.GPU{Name: gpu.Name, DeviceName: gpu.DeviceName})
+	}
+	reshapeVolumes(instance, machine)
+}
+
+func reshapeVolumes(instance *virtv1.VirtualMachineInstanceSpec, machine v1alpha1.Machine) {
+	ours := func(name string) bool { return strings.HasPrefix(name, volumePrefix) }
+	devices := &instance.Domain.Devices
+	devices.Disks = slices.DeleteFunc(devices.Disks, func(d virtv1.Disk) bool { return ours(d.Name) })
+	instance.Volumes = slices.DeleteFunc(instance.Volumes, func(v virtv1.Volume) bool { return ours(v.Name) })
+	for _, volume := range instance.Volumes {
+		if volume.Name == rootVolume && volume.ContainerDisk != nil {
+			volume.ContainerDisk.ImagePullSecret = machine.ImagePullSecret
+		}
+	}
+	for _, volume := range machine.Volumes {
+		var source virtv1.VolumeSource
+		if volume.EmptyDisk != nil {
+			source.EmptyDisk = &virtv1.EmptyDiskSource{Capacity: volume.EmptyDisk.Size}
+		} else {
+			source.PersistentVolumeClaim = &virtv1.PersistentVolumeClaimVolumeSource{}
+			source.PersistentVolumeClaim.ClaimName = volume.ClaimName
+		}
+		attach(instance, volumePrefix+volume.Name, serial(volume.Name), source)
+	}
+}
+
+func attach(instance *virtv1.VirtualMachineInstanceSpec, name, serial string, source virtv1.VolumeSource) {
+	instance.Volumes = append(instance.Volumes, virtv1.Volume{Name: name, VolumeSource: source})
+	instance.Domain.Devices.Disks = append(instance.Domain.Devices.Disks, virtv1.Disk{
+		Name: name, Serial: serial, DiskDevice: virtv1.DiskDevice{Disk: &virtv1.DiskTarget{Bus: virtv1.DiskBusVirtio}},
+	})
+}
+
+// serial is 20 characters long, which is all that virtio shows a guest.
+func serial(volume string) string { return "sbx-" + digest(volume)[:16] }
+
+// guestVolumes are in the order of their paths, so that a volume is mounted after the one that holds it.
+func guestVolumes(spec resolve.Spec) []cloudinit.Volume {
+	var volumes []cloudinit.Volume
+	for _, volume := range spec.Machine.Volumes {
+		volumes = append(volumes, cloudinit.Volume{Name: volume.Name, Serial: serial(volume.Name), MountPath: path.Clean(volume.MountPath)})
+	}
+	slices.SortFunc(volumes, func(a, b cloudinit.Volume) int { return strings.Compare(a.MountPath, b.MountPath) })
+	return volumes
+}
+
+// withKubeVirts returns the user's entries, and those of current that KubeVirt's webhook put there.
+func withKubeVirts[Value ~string](current map[string]string, users map[string]Value) map[string]string {
+	merged := map[string]string{}
+	for key, value := range current {
+		if strings.Contains(key, "kubevirt.io/") {
+			merged[key] = value
+		}
+	}
+	maps.Copy(merged, plainMap(users))
+	return merged
+}
+
+func plainMap[Value ~string](entries map[string]Value) map[string]string {
+	plain := make(map[string]string, len(entries))
+	for key, value := range entries {
+		plain[key] = string(value)
+	}
+	return plain
+}
+
+func resourceList(amounts v1alpha1.ResourceAmounts) corev1.ResourceList {
+	list := corev1.ResourceList{}
+	for name, amount := range map[corev1.ResourceName]*resource.Quantity{
+		corev1.ResourceCPU: amounts.CPU, corev1.ResourceMemory: amounts.Memory, corev1.ResourceEphemeralStorage: amounts.EphemeralStorage,
+	} {
+		if amount != nil {
+			list[name] = *amount
+		}
+	}
+	return list
+}

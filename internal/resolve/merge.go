@@ -1,0 +1,149 @@
+// Package resolve turns a Sandbox's spec, its template and the objects that they refer to into one complete, validated
+// spec. It is pure.
+package resolve
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+	"time"
+
+	"k8s.io/apimachinery/pkg/api/resource"
+	"k8s.io/utils/ptr"
+
+	"sandbar.dev/sandbar/api/v1alpha1"
+)
+
+const (
+	defaultCPUs    = 1
+	defaultMemory  = "1Gi"
+	defaultTimeout = 10 * time.Minute
+)
+
+// Spec is a Sandbox's spec laid over its template's, with defaults filled in. References are not read yet.
+type Spec struct {
+	Machine   v1alpha1.Machine
+	AgentMode v1alpha1.AgentMode
+	// UserData and Recipes hold the template's, then the Sandbox's. Either may be nil.
+	UserData          [2]*v1alpha1.Document
+	Recipes           [2]*v1alpha1.Recipe
+	NetworkData       *v1alpha1.Document
+	SSHAuthorizedKeys []v1alpha1.AuthorizedKey
+	ReadyName         string
+	WaitFor           v1alpha1.WaitMode
+	Timeout           time.Duration
+	Network           v1alpha1.Network
+	// TTL is 0 for a Sandbox that never expires.
+	TTL      time.Duration
+	OnExpiry v1alpha1.ExpiryAction
+}
+
+// Merge lays own over template, which may be nil. The result shares memory with both, so do not edit it.
+func Merge(name string, template *v1alpha1.Blueprint, own v1alpha1.Blueprint) Spec {
+	base := value(template)
+	baseReadiness, ownReadiness := value(base.Readiness), value(own.Readiness)
+	baseLifetime, ownLifetime := value(base.Lifetime), value(own.Lifetime)
+	return Spec{
+		Machine:           mergeMachine(value(base.Machine), value(own.Machine)),
+		AgentMode:         cmp.Or(value(own.Agent).Mode, value(base.Agent).Mode, v1alpha1.AgentManaged),
+		UserData:          [2]*v1alpha1.Document{base.UserData, own.UserData},
+		Recipes:           [2]*v1alpha1.Recipe{base.Recipe, own.Recipe},
+		NetworkData:       cmp.Or(own.NetworkData, base.NetworkData),
+		SSHAuthorizedKeys: slices.Concat(base.SSHAuthorizedKeys, own.SSHAuthorizedKeys),
+		ReadyName:         cmp.Or(value(own.Recipe).ReadyName, value(base.Recipe).ReadyName, name),
+		WaitFor:           cmp.Or(ownReadiness.WaitFor, baseReadiness.WaitFor, v1alpha1.WaitAuto),
+		Timeout:           cmp.Or(ownReadiness.Timeout, baseReadiness.Timeout).Or(defaultTimeout),
+		Network:           mergeNetwork(value(base.Network), value(own.Network)),
+		TTL:               cmp.Or(ownLifetime.TTL, baseLifetime.TTL).Or(0),
+		OnExpiry:          cmp.Or(ownLifetime.OnExpiry, baseLifetime.OnExpiry, v1alpha1.ExpiryStop),
+	}
+}
+
+// Repin returns latest with the immutable fields of pinned.
+func Repin(pinned, latest v1alpha1.Blueprint) v1alpha1.Blueprint {
+	kept, machine := value(pinned.Machine), value(latest.Machine)
+	machine.Image, machine.Architecture, machine.Disk = kept.Image, kept.Architecture, kept.Disk
+	latest.Machine = &machine
+	latest.Agent, latest.UserData, latest.NetworkData = pinned.Agent, pinned.UserData, pinned.NetworkData
+	return latest
+}
+
+func mergeMachine(base, own v1alpha1.Machine) v1alpha1.Machine {
+	baseMetadata, ownMetadata := value(base.PodMetadata), value(own.PodMetadata)
+	baseResources, ownResources := value(base.Resources), value(own.Resources)
+	merged := v1alpha1.Machine{
+		Image:             cmp.Or(own.Image, base.Image),
+		ImagePullSecret:   cmp.Or(own.ImagePullSecret, base.ImagePullSecret),
+		CPUs:              cmp.Or(own.CPUs, base.CPUs, defaultCPUs),
+		Memory:            cmp.Or(own.Memory, base.Memory, ptr.To(resource.MustParse(defaultMemory))),
+		Volumes:           mergeByName(base.Volumes, own.Volumes, func(v v1alpha1.Volume) string { return v.Name }),
+		Architecture:      cmp.Or(own.Architecture, base.Architecture),
+		GPUs:              mergeByName(base.GPUs, own.GPUs, func(g v1alpha1.GPU) string { return g.Name }),
+		NodeSelector:      mergeMaps(base.NodeSelector, own.NodeSelector),
+		Tolerations:       slices.Concat(base.Tolerations, own.Tolerations),
+		PriorityClassName: cmp.Or(own.PriorityClassName, base.PriorityClassName),
+		PodMetadata: &v1alpha1.PodMetadata{
+			Labels:      mergeMaps(baseMetadata.Labels, ownMetadata.Labels),
+			Annotations: mergeMaps(baseMetadata.Annotations, ownMetadata.Annotations),
+		},
+		Resources: &v1alpha1.Resources{
+			Requests: mergeAmounts(baseResources.Requests, ownResources.Requests),
+			Limits:   mergeAmounts(baseResources.Limits, ownResources.Limits),
+		},
+	}
+	if disk := cmp.Or(own.Disk, base.Disk); disk != nil {
+		merged.Disk = &v1alpha1.Disk{
+			Size:             disk.Size,
+			StorageClassName: cmp.Or(disk.StorageClassName, value(base.Disk).StorageClassName),
+		}
+	}
+	return merged
+}
+
+func mergeAmounts(base, own v1alpha1.ResourceAmounts) v1alpha1.ResourceAmounts {
+	return v1alpha1.ResourceAmounts{
+		CPU:              cmp.Or(own.CPU, base.CPU),
+		Memory:           cmp.Or(own.Memory, base.Memory),
+		EphemeralStorage: cmp.Or(own.EphemeralStorage, base.EphemeralStorage),
+	}
+}
+
+func mergeNetwork(base, own v1alpha1.Network) v1alpha1.Network {
+	ports := mergeByName(base.Ports, own.Ports, func(p v1alpha1.Port) string { return p.Name })
+	for i := range ports {
+		ports[i].Protocol = cmp.Or(ports[i].Protocol, "TCP")
+	}
+	return v1alpha1.Network{
+		Ports:     ports,
+		Egress:    cmp.Or(own.Egress, base.Egress, v1alpha1.EgressInternet),
+		AllowTo:   slices.Concat(base.AllowTo, own.AllowTo),
+		AllowFrom: slices.Concat(base.AllowFrom, own.AllowFrom),
+	}
+}
+
+// mergeByName replaces base's entries in place, so that disks keep their order, and appends the new ones.
+func mergeByName[Entry any](base, own []Entry, name func(Entry) string) []Entry {
+	merged := slices.Clone(base)
+	for _, entry := range own {
+		if i := slices.IndexFunc(merged, func(e Entry) bool { return name(e) == name(entry) }); i >= 0 {
+			merged[i] = entry
+		} else {
+			merged = append(merged, entry)
+		}
+	}
+	return merged
+}
+
+func mergeMaps[Value ~string](base, own map[string]Value) map[string]Value {
+	if len(base) == 0 {
+		return own
+	}
+	merged := maps.Clone(base)
+	maps.Copy(merged, own)
+	return merged
+}
+
+func value[Part any](part *Part) Part {
+	var empty Part
+	return ptr.Deref(part, empty)
+}
