@@ -67,7 +67,7 @@ await_disk() {
 
 copy_agent() {
 	iso=/run/sandbar/agent-disk
-	await_disk "$AGENT_SERIAL" && mkdir -p "$iso" && mount -t iso9660 -o ro "$disk" "$iso" || return
+	await_disk "$AGENT_SERIAL" && mkdir -p "$iso" && mount -o ro "$disk" "$iso" || return
 	put 755 "$agent" <"$iso/sandbar-agent"
 	umount "$iso" && rmdir "$iso"
 	[ -x "$agent" ]
@@ -75,7 +75,7 @@ copy_agent() {
 
 install_agent() {
 	[ -x "$agent" ] || copy_agent || {
-		echo "sandbar: cannot copy the agent from its disk to $agent" >&2
+		echo "sandbar: cannot copy the agent from its disk to $agent" | tee /dev/console >&2
 		return
 	}
 	action=start

@@ -37,8 +37,6 @@ const (
 	mergeAfter  = "list(append)+dict(no_replace,recurse_list)+str()"
 )
 
-const runcmdFilename = "runcmd"
-
 // startCommand keeps the status of the user's last command, which is all that cloud-init sees of their runcmd. Where
 // the script is missing or this is never reached, the boothook's rescue starts it.
 const startCommand = `sandbar_status=$?
@@ -91,7 +89,7 @@ func Compose(in Input, limit int) ([]byte, error) {
 		})
 	}
 	if len(in.Script) > 0 {
-		c.count("the recipe", func() { c.addScript(in.Script, own) })
+		c.count("the recipe", func() { c.addScript(in.Script) })
 	}
 
 	doc := c.finish()
@@ -186,7 +184,7 @@ func statesMergeRule(p part) bool {
 // scriptLine starts the one line of the document that holds the script. Open and the boothook look for it.
 const scriptLine = `  content: "`
 
-func (c *composer) addScript(script []byte, own []part) {
+func (c *composer) addScript(script []byte) {
 	var packed bytes.Buffer
 	w := gzip.NewWriter(&packed)
 	_, _ = w.Write(script) // A buffer takes every write.
@@ -198,12 +196,7 @@ write_files:
   permissions: "0700"
   encoding: "gz+b64"
 `+scriptLine+base64.StdEncoding.EncodeToString(packed.Bytes())+"\"\n"), field{sourceHeader, sourceScript})
-
-	// cloud-init runs scripts in the order of their names. If one comes after runcmd, the rescue starts ours after it.
-	runsLate := func(p part) bool { return p.effectiveType() == typeScript && p.filename > runcmdFilename }
-	if !slices.ContainsFunc(own, runsLate) {
-		c.addASCII(ours(typeConfig, "sandbar-start", mergeAfter, listConfig("runcmd", startCommand)))
-	}
+	c.addASCII(ours(typeConfig, "sandbar-start", mergeAfter, listConfig("runcmd", startCommand)))
 }
 
 // listConfig is a cloud-config in ASCII. Every escape that Go writes means the same in YAML.

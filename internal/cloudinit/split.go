@@ -38,7 +38,7 @@ func split(userData []byte) ([]part, error) {
 		return nil, err
 	}
 	// cloud-init writes the runcmd list to a script of that name.
-	taken := map[string]bool{runcmdFilename: true, ".": true, "..": true}
+	taken := map[string]bool{"runcmd": true, ".": true, "..": true}
 	for i := range s.parts {
 		p := &s.parts[i]
 		name := notInFilename.ReplaceAllString(strings.ReplaceAll(p.filename, "/", "_"), "")

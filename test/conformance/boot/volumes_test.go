@@ -1,0 +1,138 @@
+package boot
+
+import (
+	"bytes"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"sandbar.dev/sandbar/hack/guests"
+	"sandbar.dev/sandbar/hack/setup"
+	"sandbar.dev/sandbar/internal/cloudinit"
+)
+
+// disks are loop devices, under the names that a VM's virtio disks have.
+type disks struct {
+	t            *testing.T
+	images, byID string
+}
+
+func newDisks(t *testing.T) disks { return disks{t, t.TempDir(), t.TempDir()} }
+
+func (d disks) binds() map[string]string { return map[string]string{"/dev/disk/by-id": d.byID} }
+
+func (d disks) sh(script string, args ...string) string {
+	d.t.Helper()
+	out, err := exec.Command("sh", append([]string{"-ec", script, "sh"}, args...)...).CombinedOutput()
+	if err != nil {
+		d.t.Fatalf("%s: %v\n%s", script, err, out)
+	}
+	return strings.TrimSpace(string(out))
+}
+
+// attach makes a blank disk of 32 MiB, which a script fills, given its file and the other arguments.
+func (d disks) attach(serial, fill string, args ...string) {
+	d.t.Helper()
+	image := filepath.Join(d.images, serial)
+	d.sh(`truncate -s 32M "$1"; `+fill, append([]string{image}, args...)...)
+	device := d.sh(`losetup --find --show "$1"`, image)
+	// Detaching a device that is open takes effect at its last close, so none is left however the test ends.
+	held, err := os.Open(device)
+	check(d.t, err)
+	d.t.Cleanup(func() { held.Close() })
+	d.sh(`losetup --detach "$1"; cp -a "$1" "$2"`, device, filepath.Join(d.byID, "virtio-"+serial))
+}
+
+func (d disks) read(serial string) []byte {
+	d.t.Helper()
+	contents, err := os.ReadFile(filepath.Join(d.byID, "virtio-"+serial))
+	check(d.t, err)
+	return contents
+}
+
+func TestVolumesAreFormattedOnceAndOutliveTheGuest(t *testing.T) {
+	t.Parallel()
+	const awkward = "/mnt/it's a \"$(touch /ran)\"\n*"
+	d := newDisks(t)
+	in := cloudinit.Input{
+		Volumes: []cloudinit.Volume{
+			{Name: "work", Serial: "work", MountPath: "/home/dev/src/work"},
+			{Name: "home", Serial: "home", MountPath: "/home/dev/"},
+			{Name: "awkward", Serial: "awkward", MountPath: awkward},
+		},
+		UserData: []byte(`#cloud-config
+users: [{name: dev, uid: 1500}]
+bootcmd: [mountpoint /home/dev/src/work]
+runcmd: [[su, dev, -c, "cd && echo once >>src/work/file && touch src/a b"]]
+`),
+	}
+	for _, v := range in.Volumes {
+		d.attach(v.Serial, "")
+	}
+
+	g := boot(t, setup.Debian12, in, guests.ContainerConfig{Binds: d.binds(), Files: map[string]guests.File{
+		"/home/dev/from-image": {Data: []byte("kept")},
+	}})
+	g.expectErrors()
+	g.expect(`cd /home/dev; stat -c %U . .profile src src/work; cat from-image`, "dev dev dev dev kept")
+	g.expect(`mountpoint -q "$1"; ls -A "$1"; ls /run/sandbar/volume-error /ran 2>/dev/null || :`, "", awkward)
+	mounts := g.sh("cat /proc/mounts")
+	g.sh("sh /run/sandbar/boothook")
+	if again := g.sh("cat /proc/mounts"); again != mounts {
+		t.Errorf("a second pass changed the mounts from\n%s\nto\n%s", mounts, again)
+	}
+	g.powerCycle()
+	g.expectErrors()
+	g.expect("cat /home/dev/src/work/file", "once")
+	check(t, g.Shutdown(g.context()))
+
+	in.Machine = "next"
+	g = boot(t, setup.Debian13, in, guests.ContainerConfig{Binds: d.binds()})
+	g.expectErrors()
+	g.expect("cat /home/dev/src/work/file", "once once")
+}
+
+func TestADiskThatIsNotBlankIsNeverFormatted(t *testing.T) {
+	t.Parallel()
+	d := newDisks(t)
+	// Each case runs the boothook by itself, so that one guest serves them all.
+	g := start(t, setup.Debian12, guests.ContainerConfig{Binds: d.binds(), Files: map[string]guests.File{
+		"/usr/local/bin/sleep": {Data: []byte("#!/bin/sh\n"), Mode: 0o755},
+	}})
+	const unknown = "has contents that are not a known file system, so it was neither formatted nor mounted"
+	for serial, c := range map[string]struct{ fill, want string }{
+		"first-byte": {`printf x | dd of="$1" conv=notrunc`, unknown},
+		"middle":     {`printf x | dd of="$1" conv=notrunc bs=1 seek=13371337`, unknown},
+		"last-byte":  {`truncate -s 100M "$1"; printf x | dd of="$1" conv=notrunc bs=1 seek=104857599`, unknown},
+		"swap":       {`mkswap "$1"`, "holds swap data that could not be mounted"},
+		"partitions": {`printf '\125\252' | dd of="$1" conv=notrunc bs=1 seek=510`, "holds dos data that could not be mounted"},
+		"cut-short":  {`mkfs.ext4 -q "$1"; truncate -s 16M "$1"`, "holds ext4 data that could not be mounted"},
+	} {
+		d.attach(serial, c.fill)
+		before := d.read(serial)
+		g.expectVolumeError(serial, "/data", c.want)
+		if !bytes.Equal(d.read(serial), before) {
+			t.Errorf("%s was written to", serial)
+		}
+	}
+	g.expectVolumeError("absent", "/data", "was not mounted: its disk /dev/disk/by-id/virtio-absent is missing")
+	d.attach("on-a-file", "")
+	g.expectVolumeError("on-a-file", "/etc/passwd", "was not mounted: mkdir: cannot create directory")
+}
+
+// runBoothook runs a document's first part, after the given commands, in a mount namespace of its own.
+func (g guest) runBoothook(in cloudinit.Input, before string) {
+	g.t.Helper()
+	g.sh(`printf %s "$1" | python3 -c 'import email, sys; sys.stdout.buffer.write(email.message_from_file(sys.stdin).get_payload(0).get_payload(decode=True))' >/boothook
+		unshare --mount sh -ec "$2 sh /boothook"`, string(compose(g.t, in)), before)
+}
+
+func (g guest) expectVolumeError(name, mountPath, want string) {
+	g.t.Helper()
+	g.runBoothook(cloudinit.Input{Volumes: []cloudinit.Volume{{Name: name, Serial: name, MountPath: mountPath}}}, "")
+	if got := g.sh("cat /run/sandbar/volume-error"); !strings.HasPrefix(got, "volume "+name+" "+want) || strings.Count(got, "\n") != 1 {
+		g.t.Errorf("%s: got %q, want one line that says %q", name, got, want)
+	}
+}
