@@ -80,6 +80,10 @@ func (s *splitter) add(p part, depth int) error {
 		if err := p.checkUTF8(); err != nil {
 			return p.locate(err)
 		}
+		// YAML formatters put a document marker above the header, where it hides it from cloud-init.
+		if rest, ok := bytes.CutPrefix(p.body, []byte("---\n"+configHeader)); ok {
+			p.text = text{body: append([]byte(configHeader), rest...), skipped: p.skipped + 1}
+		}
 		if found := sniff(p.body); found != "" {
 			p.body = bytes.TrimLeft(p.body, " \t")
 			if isOpenType(p.contentType) || p.contentType == typeScript {

@@ -18,15 +18,20 @@ var (
 	safeTags = []string{"!", "!!null", "!!bool", "!!int", "!!float", "!!binary", "!!timestamp", "!!omap", "!!pairs", "!!set", "!!str", "!!seq", "!!map", "!!merge"}
 )
 
-// tabMark stands in for a tab, to find out which ones lie outside quotes, block text and comments.
-const tabMark = "\uF8F0"
+const (
+	// tabMark stands in for a tab, to find out which ones lie outside quotes, block text and comments.
+	tabMark = "\uF8F0"
+	// Text copied from a web page has these. As an indent, they silently become part of a key.
+	noBreakSpace   = "\u00A0"
+	noBreakProblem = "a no-break space (U+00A0) stands where a plain space belongs"
+)
 
 // parseYAML gives the root of a file that cloud-init can load, or nil for an empty one. cloud-init skips any other with
 // no more than a warning. No error quotes the file.
 func parseYAML(t text) (*yaml.Node, error) {
 	docs, err := readDocuments(t.body)
 	if err != nil {
-		return nil, t.errorf(faultyLine(t.body, err), "this is not valid YAML: %s", yamlProblem(err))
+		return nil, syntaxError(t, err)
 	}
 	if len(docs) > 1 {
 		return nil, t.errorf(docs[1].Line, "cloud-init reads one YAML document, and a second starts here")
@@ -37,6 +42,9 @@ func parseYAML(t text) (*yaml.Node, error) {
 	root := docs[0].Content[0]
 	if node := findNode(root, cannotBeLoaded); node != nil {
 		return nil, t.errorf(node.Line, "YAML does not read this value as text; put it in quotes")
+	}
+	if node := findNode(root, func(n *yaml.Node) bool { return isPlain(n) && strings.HasPrefix(n.Value, noBreakSpace) }); node != nil {
+		return nil, t.errorf(node.Line, noBreakProblem)
 	}
 	if line := strayTabLine(t.body); line > 0 {
 		return nil, t.errorf(line, "cloud-init takes a tab only in quotes, block text and comments; use spaces")
@@ -59,12 +67,21 @@ func readDocuments(body []byte) ([]*yaml.Node, error) {
 	return docs, nil
 }
 
-func yamlProblem(err error) string {
+func syntaxError(t text, err error) error {
+	line := faultyLine(t.body, err)
+	lines := strings.SplitN(string(t.body), "\n", line+1)
 	problem := yamlErrorStart.ReplaceAllString(err.Error(), "")
-	if strings.HasPrefix(problem, "unknown anchor") {
-		return "a value that starts with * must be in quotes, or name an anchor"
+	switch {
+	case strings.HasPrefix(problem, "unknown anchor"):
+		problem = "a value that starts with * must be in quotes, or name an anchor"
+	case strings.HasPrefix(strings.TrimLeft(lines[line-1], " "), "\t"):
+		problem = "indent with spaces, not tabs"
+	case strings.Contains(lines[line-1], noBreakSpace):
+		problem = noBreakProblem
+	case line > 1 && strings.Contains(lines[line-2], ":"+noBreakSpace):
+		line, problem = line-1, noBreakProblem
 	}
-	return problem
+	return t.errorf(line, "this is not valid YAML: %s", problem)
 }
 
 // faultyLine finds the first line at which the file gives this error. The parser's own number is often that of the
