@@ -1,0 +1,216 @@
+package localvirt
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+
+	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/utils/ptr"
+	virtv1 "kubevirt.io/api/core/v1"
+	cdiv1 "kubevirt.io/containerized-data-importer-api/pkg/apis/core/v1beta1"
+	"sigs.k8s.io/controller-runtime/pkg/builder"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/event"
+	"sigs.k8s.io/controller-runtime/pkg/handler"
+)
+
+// selectedNode is how the scheduler tells a provisioner that a claim has found its first consumer.
+const selectedNode = "volume.kubernetes.io/selected-node"
+
+// volume is the storage behind a claim.
+type volume struct {
+	dir string
+	// image is what a DataVolume has imported. Without one, the volume is the raw file disk.img.
+	image *Image
+	inUse bool
+}
+
+func (v *volume) disk() string { return filepath.Join(v.dir, "disk.img") }
+
+func storageClass() *storagev1.StorageClass {
+	return &storagev1.StorageClass{
+		ObjectMeta: metav1.ObjectMeta{
+			Name: StorageClass, Annotations: map[string]string{"storageclass.kubernetes.io/is-default-class": "true"},
+		},
+		Provisioner: "localvirt",
+	}
+}
+
+func (h *Host) runClaims() error {
+	return builder.ControllerManagedBy(h.manager).
+		For(&corev1.PersistentVolumeClaim{}).
+		Watches(&corev1.PersistentVolumeClaim{}, handler.Funcs{
+			DeleteFunc: func(_ context.Context, e event.DeleteEvent, _ queue) { h.dropVolume(e.Object.GetUID()) },
+		}).
+		Complete(h.reconciler(h.syncClaim))
+}
+
+// syncClaim provisions and binds. There are no PersistentVolume objects.
+func (h *Host) syncClaim(ctx context.Context, key types.NamespacedName) error {
+	claim, err := h.claim(ctx, key.Namespace, key.Name)
+	if err != nil || isBound(claim) || claim.DeletionTimestamp != nil {
+		return client.IgnoreNotFound(err)
+	}
+	if claim.Spec.StorageClassName == nil {
+		claim.Spec.StorageClassName = ptr.To(StorageClass)
+	}
+	if waits, err := h.waitsForConsumer(ctx, claim); err != nil || waits {
+		return err
+	}
+	if err := h.provision(claim); err != nil {
+		return err
+	}
+	claim.Spec.VolumeName = "pvc-" + string(claim.UID)
+	if err := h.client.Update(ctx, claim); err != nil {
+		return err
+	}
+	claim.Status = corev1.PersistentVolumeClaimStatus{
+		Phase: corev1.ClaimBound, AccessModes: claim.Spec.AccessModes, Capacity: claim.Spec.Resources.Requests,
+	}
+	return h.client.Status().Update(ctx, claim)
+}
+
+// waitsForConsumer fails with NotFound for a class that does not exist.
+func (h *Host) waitsForConsumer(ctx context.Context, claim *corev1.PersistentVolumeClaim) (bool, error) {
+	class := &storagev1.StorageClass{}
+	err := h.client.Get(ctx, types.NamespacedName{Name: ptr.Deref(claim.Spec.StorageClassName, StorageClass)}, class)
+	return ptr.Deref(class.VolumeBindingMode, "") == storagev1.VolumeBindingWaitForFirstConsumer && claim.Annotations[selectedNode] == "", err
+}
+
+func (h *Host) provision(claim *corev1.PersistentVolumeClaim) error {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if h.volumes[claim.UID] != nil {
+		return nil
+	}
+	v := &volume{dir: h.disks("claims", string(claim.UID))}
+	if err := blankDisk(v.disk(), claim.Spec.Resources.Requests.Storage().Value()); err != nil {
+		return err
+	}
+	h.volumes[claim.UID] = v
+	return nil
+}
+
+func (h *Host) dropVolume(uid types.UID) {
+	h.mu.Lock()
+	v := h.volumes[uid]
+	delete(h.volumes, uid)
+	h.mu.Unlock()
+	if v != nil {
+		_ = os.RemoveAll(v.dir) // what is left goes with the host's directory
+	}
+}
+
+func (h *Host) claim(ctx context.Context, namespace, name string) (*corev1.PersistentVolumeClaim, error) {
+	claim := &corev1.PersistentVolumeClaim{}
+	return claim, h.client.Get(ctx, types.NamespacedName{Namespace: namespace, Name: name}, claim)
+}
+
+func isBound(claim *corev1.PersistentVolumeClaim) bool {
+	return claim.Status.Phase == corev1.ClaimBound
+}
+
+// claimName is empty for a volume that no claim backs.
+func claimName(volume virtv1.Volume) string {
+	switch {
+	case volume.PersistentVolumeClaim != nil:
+		return volume.PersistentVolumeClaim.ClaimName
+	case volume.DataVolume != nil:
+		return volume.DataVolume.Name
+	}
+	return ""
+}
+
+// ClaimDisk waits until a claim is bound, and returns the raw file that guests see as its disk. Fill it or inspect it
+// while no guest has it.
+func (h *Host) ClaimDisk(ctx context.Context, namespace, name string) (path string, err error) {
+	err = until(ctx, func() error {
+		claim := &corev1.PersistentVolumeClaim{}
+		if err := h.live.Get(ctx, types.NamespacedName{Namespace: namespace, Name: name}, claim); err != nil {
+			return err
+		}
+		h.mu.Lock()
+		defer h.mu.Unlock()
+		if h.volumes[claim.UID] == nil {
+			return errStuck
+		}
+		path = h.volumes[claim.UID].disk()
+		return nil
+	})
+	if err != nil {
+		return "", fmt.Errorf("waiting for claim %s/%s to be bound: %w", namespace, name, err)
+	}
+	return path, nil
+}
+
+// awaitClaims waits until every claim exists and is filled, and is their first consumer.
+func (i *Instance) awaitClaims(ctx context.Context) error {
+	for _, volume := range i.vmi.Spec.Volumes {
+		if name := claimName(volume); name != "" {
+			if err := until(ctx, func() error { return i.consume(ctx, name) }); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+func (i *Instance) consume(ctx context.Context, name string) error {
+	claim, err := i.host.claim(ctx, i.vmi.Namespace, name)
+	if apierrors.IsNotFound(err) {
+		return i.report(reasonClaimNotFound, fmt.Errorf("PVC %s/%s does not exist, waiting for it to appear", i.vmi.Namespace, name))
+	} else if i.report("", err) != nil {
+		return err
+	}
+	if waits, _ := i.host.waitsForConsumer(ctx, claim); waits { // a missing class shows when the pod is scheduled
+		metav1.SetMetaDataAnnotation(&claim.ObjectMeta, selectedNode, NodeName)
+		return errors.Join(errStuck, i.host.client.Update(ctx, claim))
+	}
+	dataVolume, err := i.host.dataVolume(ctx, i.vmi.Namespace, name)
+	if dataVolume != nil && dataVolume.Status.Phase != cdiv1.Succeeded {
+		return errStuck
+	}
+	return err
+}
+
+func (i *Instance) claimsAreBound(ctx context.Context) bool {
+	for _, volume := range i.vmi.Spec.Volumes {
+		if name := claimName(volume); name != "" {
+			if claim, err := i.host.claim(ctx, i.vmi.Namespace, name); err != nil || !isBound(claim) {
+				return false
+			}
+		}
+	}
+	return true
+}
+
+// attachClaim fails for a disk that another guest has: on one node both pods mount the claim, and QEMU's lock decides.
+func (i *Instance) attachClaim(ctx context.Context, name string, disk *attachment) error {
+	claim, err := i.host.claim(ctx, i.vmi.Namespace, name)
+	if err != nil {
+		return err
+	}
+	i.host.mu.Lock()
+	defer i.host.mu.Unlock()
+	v := i.host.volumes[claim.UID]
+	if v == nil || v.inUse {
+		return fmt.Errorf(`failed to get "write" lock on claim %s: is another process using the image?`, name)
+	}
+	v.inUse = true
+	i.cleanups = append(i.cleanups, func() {
+		i.host.mu.Lock()
+		defer i.host.mu.Unlock()
+		v.inUse = false
+	})
+	if disk.image, disk.path = v.image, v.disk(); v.image != nil {
+		disk.keep, disk.size = v.dir, claim.Spec.Resources.Requests.Storage().Value()&^(1<<20-1)
+	}
+	return nil
+}

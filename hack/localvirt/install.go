@@ -1,0 +1,227 @@
+package localvirt
+
+import (
+	"context"
+	"encoding/pem"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"time"
+
+	admissionregistrationv1 "k8s.io/api/admissionregistration/v1"
+	corev1 "k8s.io/api/core/v1"
+	rbacv1 "k8s.io/api/rbac/v1"
+	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/client-go/discovery"
+	"k8s.io/utils/ptr"
+	virtv1 "kubevirt.io/api/core/v1"
+	cdiv1 "kubevirt.io/containerized-data-importer-api/pkg/apis/core/v1beta1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/yaml"
+
+	"sandbar.dev/sandbar/hack/setup"
+)
+
+// InstallKubeVirt adds the webhooks, subresources, roles and CRDs, and starts running VMs.
+func (h *Host) InstallKubeVirt(ctx context.Context) error {
+	vm, vmErr := readCRD(ctx, "kubevirt.io_virtualmachines.yaml")
+	vmi, vmiErr := readCRD(ctx, "kubevirt.io_virtualmachineinstances.yaml")
+	if err := errors.Join(vmErr, vmiErr); err != nil {
+		return err
+	}
+	age := apiextensionsv1.CustomResourceColumnDefinition{Name: "Age", Type: "date", JSONPath: ".metadata.creationTimestamp"}
+	ready := column("Ready", ".status.conditions[?(@.type=='Ready')].status")
+	present(vm, "vm", age, column("Status", ".status.printableStatus"), ready)
+	present(vmi, "vmi", age, column("Phase", ".status.phase"), column("IP", ".status.interfaces[0].ipAddress"),
+		column("NodeName", ".status.nodeName"), ready)
+	// The VMI has no status subresource.
+	vm.Spec.Versions[0].Subresources = &apiextensionsv1.CustomResourceSubresources{
+		Status: &apiextensionsv1.CustomResourceSubresourceStatus{},
+	}
+
+	objects := []client.Object{&corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: Namespace}}}
+	objects = append(objects, h.webhookConfigurations()...)
+	objects = append(objects, h.apiService()...)
+	objects = append(objects, userRoles()...)
+	if err := h.create(ctx, append(objects, vm, vmi)...); err != nil {
+		return fmt.Errorf("installing KubeVirt: %w", err)
+	}
+	h.kubeVirt.Store(true)
+	return errors.Join(h.AwaitAPI(ctx), h.runVMs(), h.runVMIs())
+}
+
+// InstallCDI adds DataVolumes.
+func (h *Host) InstallCDI(ctx context.Context) error {
+	crd, err := readCRD(ctx, "cdi.kubevirt.io_datavolumes.yaml")
+	if err != nil {
+		return err
+	}
+	if err := h.create(ctx, crd); err != nil {
+		return fmt.Errorf("installing CDI: %w", err)
+	}
+	if err := h.awaitResource(ctx, cdiv1.SchemeGroupVersion.String(), "datavolumes"); err != nil {
+		return err
+	}
+	h.cdi.Store(true)
+	return h.runDataVolumes()
+}
+
+// AwaitAPI waits until the API server serves KubeVirt's resources and subresources, if it is installed.
+func (h *Host) AwaitAPI(ctx context.Context) error {
+	if !h.kubeVirt.Load() {
+		return nil
+	}
+	return errors.Join(
+		h.awaitResource(ctx, virtv1.GroupVersion.String(), "virtualmachines"),
+		h.awaitResource(ctx, virtv1.GroupVersion.String(), "virtualmachineinstances"),
+		h.awaitResource(ctx, subresourceVersion, "virtualmachineinstances/portforward"),
+	)
+}
+
+// awaitResource asks both forms of discovery, since clients use either and the API server updates them apart.
+func (h *Host) awaitResource(ctx context.Context, groupVersion, name string) error {
+	api, err := discovery.NewDiscoveryClientForConfig(h.opts.Config)
+	if err != nil {
+		return err
+	}
+	var cause error
+	err = wait.PollUntilContextTimeout(ctx, 50*time.Millisecond, 5*time.Minute, true, func(context.Context) (bool, error) {
+		var single *metav1.APIResourceList
+		if single, cause = api.ServerResourcesForGroupVersion(groupVersion); !lists(single, name) {
+			return false, nil
+		}
+		_, all, _, _ := api.GroupsAndMaybeResources() // on an error, all is empty
+		for version, list := range all {
+			if version.String() == groupVersion {
+				return groupVersion == subresourceVersion || lists(list, name), nil
+			}
+		}
+		return false, nil
+	})
+	if err != nil {
+		return fmt.Errorf("waiting for %s in %s: %w", name, groupVersion, errors.Join(err, cause))
+	}
+	return nil
+}
+
+func lists(list *metav1.APIResourceList, name string) bool {
+	for _, resource := range ptr.Deref(list, metav1.APIResourceList{}).APIResources {
+		if resource.Name == name {
+			return true
+		}
+	}
+	return false
+}
+
+func (h *Host) create(ctx context.Context, objects ...client.Object) error {
+	for _, object := range objects {
+		if err := h.live.Create(ctx, object); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func readCRD(ctx context.Context, file string) (*apiextensionsv1.CustomResourceDefinition, error) {
+	dir, err := setup.KubeVirtCRDs(ctx)
+	if err != nil {
+		return nil, err
+	}
+	text, err := os.ReadFile(filepath.Join(dir, file))
+	if err != nil {
+		return nil, err
+	}
+	crd := &apiextensionsv1.CustomResourceDefinition{}
+	return crd, yaml.Unmarshal(text, crd)
+}
+
+func column(name, path string) apiextensionsv1.CustomResourceColumnDefinition {
+	return apiextensionsv1.CustomResourceColumnDefinition{Name: name, Type: "string", JSONPath: path}
+}
+
+func present(crd *apiextensionsv1.CustomResourceDefinition, short string, columns ...apiextensionsv1.CustomResourceColumnDefinition) {
+	crd.Spec.Names.ShortNames = []string{short, short + "s"}
+	crd.Spec.Names.Categories = []string{"all"}
+	crd.Spec.Versions[0].AdditionalPrinterColumns = columns
+}
+
+func (h *Host) caBundle() []byte {
+	return pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: h.opts.Certificate.Certificate[0]})
+}
+
+func (h *Host) webhookConfigurations() []client.Object {
+	mutating := &admissionregistrationv1.MutatingWebhookConfiguration{ObjectMeta: metav1.ObjectMeta{Name: "virt-api-mutator"}}
+	validating := &admissionregistrationv1.ValidatingWebhookConfiguration{ObjectMeta: metav1.ObjectMeta{Name: "virt-api-validator"}}
+	for _, hook := range webhooks {
+		config := admissionregistrationv1.WebhookClientConfig{
+			URL: ptr.To(fmt.Sprintf("https://127.0.0.1:%d/%s", h.apiPort, hook.name)), CABundle: h.caBundle(),
+		}
+		rules := []admissionregistrationv1.RuleWithOperations{{
+			Operations: hook.operations,
+			Rule: admissionregistrationv1.Rule{
+				APIGroups: []string{virtv1.GroupVersion.Group}, APIVersions: []string{"v1"}, Resources: []string{hook.resource},
+			},
+		}}
+		// localvirt applies the same rules to its own writes in process, which is far cheaper.
+		others := []admissionregistrationv1.MatchCondition{{
+			Name: "others", Expression: fmt.Sprintf("request.userInfo.username != %q", User),
+		}}
+		none, timeout, versions := admissionregistrationv1.SideEffectClassNone, int32(30), []string{"v1"}
+		if hook.mutates {
+			mutating.Webhooks = append(mutating.Webhooks, admissionregistrationv1.MutatingWebhook{
+				Name: hook.name, ClientConfig: config, Rules: rules, MatchConditions: others,
+				SideEffects: &none, TimeoutSeconds: &timeout, AdmissionReviewVersions: versions,
+			})
+			continue
+		}
+		validating.Webhooks = append(validating.Webhooks, admissionregistrationv1.ValidatingWebhook{
+			AdmissionReviewVersions: versions, TimeoutSeconds: &timeout, SideEffects: &none,
+			MatchConditions: others, Rules: rules, ClientConfig: config, Name: hook.name,
+		})
+	}
+	return []client.Object{mutating, validating}
+}
+
+func (h *Host) apiService() []client.Object {
+	service := &corev1.Service{
+		ObjectMeta: metav1.ObjectMeta{Namespace: Namespace, Name: "virt-api"},
+		Spec:       corev1.ServiceSpec{Type: corev1.ServiceTypeExternalName, ExternalName: "localhost"},
+	}
+	// The type lives in kube-aggregator, which is too large a dependency for one object.
+	apiService := &unstructured.Unstructured{Object: map[string]any{
+		"apiVersion": "apiregistration.k8s.io/v1", "kind": "APIService",
+		"metadata": map[string]any{"name": "v1." + virtv1.SubresourceGroupName},
+		"spec": map[string]any{
+			"group": virtv1.SubresourceGroupName, "version": "v1", "groupPriorityMinimum": 1000, "versionPriority": 15,
+			"caBundle": h.caBundle(),
+			"service":  map[string]any{"namespace": Namespace, "name": service.Name, "port": h.apiPort},
+		},
+	}}
+	return []client.Object{service, apiService}
+}
+
+// userRoles are the parts of KubeVirt's stock roles that mean something here.
+func userRoles() []client.Object {
+	rule := func(group string, verbs []string, resources ...string) rbacv1.PolicyRule {
+		return rbacv1.PolicyRule{APIGroups: []string{group}, Verbs: verbs, Resources: resources}
+	}
+	role := func(name string, rules ...rbacv1.PolicyRule) client.Object {
+		labels := map[string]string{"rbac.authorization.k8s.io/aggregate-to-" + name: "true"}
+		return &rbacv1.ClusterRole{ObjectMeta: metav1.ObjectMeta{Name: "kubevirt.io:" + name, Labels: labels}, Rules: rules}
+	}
+	edit := []rbacv1.PolicyRule{
+		rule(virtv1.GroupVersion.Group, []string{"get", "list", "watch", "create", "update", "patch", "delete"}, vmResource, vmiResource),
+		rule(virtv1.SubresourceGroupName, []string{"get"}, vmResource+"/portforward", vmiResource+"/portforward"),
+		rule(virtv1.SubresourceGroupName, []string{"update"}, vmResource+"/start", vmResource+"/stop", vmResource+"/restart",
+			vmiResource+"/pause", vmiResource+"/unpause", vmiResource+"/reset"),
+	}
+	return []client.Object{
+		role("view", rule(virtv1.GroupVersion.Group, []string{"get", "list", "watch"}, vmResource, vmiResource)),
+		role("edit", edit...),
+		role("admin", edit...),
+	}
+}

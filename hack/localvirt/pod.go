@@ -1,0 +1,241 @@
+package localvirt
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"runtime"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/rand"
+	"k8s.io/utils/ptr"
+	virtv1 "kubevirt.io/api/core/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+)
+
+// node has room for any number of guests that each fit.
+func node() *corev1.Node {
+	size := corev1.ResourceList{
+		corev1.ResourceCPU: resource.MustParse("16"), corev1.ResourceMemory: resource.MustParse("64Gi"),
+		corev1.ResourceEphemeralStorage: resource.MustParse("100Gi"),
+	}
+	return &corev1.Node{
+		ObjectMeta: metav1.ObjectMeta{Name: NodeName, Labels: map[string]string{
+			corev1.LabelHostname: NodeName, corev1.LabelOSStable: "linux", corev1.LabelArchStable: runtime.GOARCH,
+			virtv1.NodeSchedulable: "true",
+		}},
+		Status: corev1.NodeStatus{
+			Capacity: size, Allocatable: size,
+			Conditions: []corev1.NodeCondition{{Type: corev1.NodeReady, Status: corev1.ConditionTrue}},
+		},
+	}
+}
+
+// launcherPod has what quotas, policies and selectors see of KubeVirt's. Nothing runs it.
+func (i *Instance) launcherPod(quotas []corev1.ResourceQuota) *corev1.Pod {
+	vmi := i.vmi
+	pod := &corev1.Pod{
+		ObjectMeta: metav1.ObjectMeta{
+			Namespace: vmi.Namespace, Name: fmt.Sprintf("virt-launcher-%.43s-%s", strings.ReplaceAll(vmi.Name, ".", "-"), rand.String(5)),
+			Labels: labels.Merge(vmi.Labels, labels.Set{
+				virtv1.AppLabel: "virt-launcher", virtv1.CreatedByLabel: string(vmi.UID), virtv1.VirtualMachineNameLabel: hostname(vmi),
+			}),
+			Annotations:     labels.Merge(vmi.Annotations, labels.Set{virtv1.DomainAnnotation: vmi.Name}),
+			OwnerReferences: []metav1.OwnerReference{*metav1.NewControllerRef(vmi, virtv1.VirtualMachineInstanceGroupVersionKind)},
+		},
+		Spec: corev1.PodSpec{
+			RestartPolicy: corev1.RestartPolicyNever, TerminationGracePeriodSeconds: ptr.To(i.gracePeriod() + 30),
+			NodeSelector: vmi.Spec.NodeSelector, Tolerations: vmi.Spec.Tolerations, PriorityClassName: vmi.Spec.PriorityClassName,
+			Containers: []corev1.Container{{
+				Name: "compute", Image: "virt-launcher", Resources: podResources(&vmi.Spec, quotas),
+				SecurityContext: &corev1.SecurityContext{
+					RunAsNonRoot: ptr.To(true), AllowPrivilegeEscalation: ptr.To(false),
+					Capabilities:   &corev1.Capabilities{Drop: []corev1.Capability{"ALL"}},
+					SeccompProfile: &corev1.SeccompProfile{Type: corev1.SeccompProfileTypeRuntimeDefault},
+				},
+			}},
+		},
+	}
+	for _, volume := range vmi.Spec.Volumes {
+		if name := claimName(volume); name != "" {
+			pod.Spec.Volumes = append(pod.Spec.Volumes, corev1.Volume{Name: volume.Name, VolumeSource: corev1.VolumeSource{
+				PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{ClaimName: name},
+			}})
+		}
+	}
+	return pod
+}
+
+// podResources adds about the launcher's overhead, and the limits that a quota calls for.
+func podResources(spec *virtv1.VirtualMachineInstanceSpec, quotas []corev1.ResourceQuota) corev1.ResourceRequirements {
+	own, cpus := spec.Domain.Resources, vCPUs(spec)
+	requests, limits := corev1.ResourceList{corev1.ResourceCPU: *resource.NewMilliQuantity(100*cpus, resource.DecimalSI)}, corev1.ResourceList{}
+	maps.Copy(requests, own.Requests)
+	overhead := own.Requests.Memory().Value()/512 + (260+8*cpus)<<20
+	requests[corev1.ResourceMemory] = *resource.NewQuantity(own.Requests.Memory().Value()+overhead, resource.BinarySI)
+	for _, quota := range quotas {
+		if _, set := quota.Spec.Hard[corev1.ResourceLimitsCPU]; set {
+			limits[corev1.ResourceCPU] = *resource.NewQuantity(cpus, resource.DecimalSI)
+		}
+		if _, set := quota.Spec.Hard[corev1.ResourceLimitsMemory]; set {
+			limits[corev1.ResourceMemory] = *resource.NewQuantity(2*requests.Memory().Value(), resource.BinarySI)
+		}
+	}
+	maps.Copy(limits, own.Limits)
+	if limit := own.Limits.Memory(); !limit.IsZero() {
+		limits[corev1.ResourceMemory] = *resource.NewQuantity(limit.Value()+overhead, resource.BinarySI)
+	}
+	for _, gpu := range spec.Domain.Devices.GPUs {
+		name := corev1.ResourceName(gpu.DeviceName)
+		count := limits[name]
+		count.Add(resource.MustParse("1"))
+		requests[name], limits[name] = count, count
+	}
+	return corev1.ResourceRequirements{Requests: requests, Limits: limits}
+}
+
+// newPod has no UID if it was not stored: stand-ins are meant to be cheap, so they get a pod only where a quota
+// could refuse it.
+func (i *Instance) newPod(ctx context.Context) (*corev1.Pod, error) {
+	var quotas corev1.ResourceQuotaList
+	if err := i.host.client.List(ctx, &quotas, client.InNamespace(i.vmi.Namespace)); err != nil {
+		return nil, err
+	}
+	pod := i.launcherPod(quotas.Items)
+	if i.host.opts.StandIns[i.kind] != nil && len(quotas.Items) == 0 {
+		return pod, nil
+	}
+	if err := i.host.live.Create(ctx, pod); err != nil {
+		// Each try has a new name, which would make each message new.
+		return nil, errors.New("failed to create virtual machine pod: " + strings.ReplaceAll(err.Error(), pod.Name, "virt-launcher-"+i.vmi.Name))
+	}
+	return pod, nil
+}
+
+func (i *Instance) createPod(ctx context.Context) error {
+	return until(ctx, func() error {
+		pod, err := i.newPod(ctx)
+		if err != nil {
+			return i.report(reasonPodRefused, err)
+		}
+		i.update(func(s *state) {
+			i.pod, s.hasPod = pod, true
+			s.enter(virtv1.Scheduling)
+		})
+		return nil
+	})
+}
+
+func (i *Instance) currentPod() *corev1.Pod {
+	i.mu.Lock()
+	defer i.mu.Unlock()
+	return i.pod.DeepCopy()
+}
+
+func (i *Instance) schedule(ctx context.Context) error {
+	pod := i.currentPod()
+	return until(ctx, func() error {
+		node := &corev1.Node{}
+		if err := i.host.client.Get(ctx, types.NamespacedName{Name: NodeName}, node); err != nil {
+			return err
+		}
+		obstacle := misfit(pod, node)
+		if obstacle == "" && !i.claimsAreBound(ctx) {
+			obstacle = "pod has unbound immediate PersistentVolumeClaims"
+		}
+		if obstacle != "" {
+			i.update(func(s *state) { s.unschedulable = "0/1 nodes are available: " + obstacle + "." })
+			return errStuck
+		}
+		i.update(func(s *state) { s.unschedulable = "" })
+		return i.host.bind(ctx, pod)
+	})
+}
+
+func misfit(pod *corev1.Pod, node *corev1.Node) string {
+	if !labels.SelectorFromSet(pod.Spec.NodeSelector).Matches(labels.Set(node.Labels)) {
+		return "1 node(s) didn't match Pod's node affinity/selector"
+	}
+	var lacking []string
+	for name, request := range pod.Spec.Containers[0].Resources.Requests {
+		if request.Cmp(node.Status.Allocatable[name]) > 0 {
+			lacking = append(lacking, "1 Insufficient "+string(name))
+		}
+	}
+	slices.Sort(lacking)
+	return strings.Join(lacking, ", ")
+}
+
+func (h *Host) bind(ctx context.Context, pod *corev1.Pod) error {
+	if pod.UID == "" {
+		return nil
+	}
+	binding := &corev1.Binding{ObjectMeta: metav1.ObjectMeta{Name: pod.Name}, Target: corev1.ObjectReference{Kind: "Node", Name: NodeName}}
+	return h.live.SubResource("binding").Create(ctx, pod, binding)
+}
+
+func (h *Host) markRunning(ctx context.Context, pod *corev1.Pod, ip string) error {
+	if pod.UID == "" {
+		return nil
+	}
+	patch := client.MergeFrom(pod.DeepCopy())
+	pod.Status.Phase, pod.Status.PodIP, pod.Status.PodIPs = corev1.PodRunning, ip, []corev1.PodIP{{IP: ip}}
+	pod.Status.Conditions = []corev1.PodCondition{
+		{Type: corev1.PodScheduled, Status: corev1.ConditionTrue}, {Type: corev1.PodReady, Status: corev1.ConditionTrue},
+	}
+	pod.Status.ContainerStatuses = []corev1.ContainerStatus{{
+		Name: "compute", Ready: true, State: corev1.ContainerState{Running: &corev1.ContainerStateRunning{StartedAt: metav1.Now()}},
+	}}
+	return until(ctx, func() error { return client.IgnoreNotFound(h.live.Status().Patch(ctx, pod.DeepCopy(), patch)) })
+}
+
+func (i *Instance) deletePod() {
+	i.mu.Lock()
+	pod := i.pod
+	i.pod = nil
+	i.mu.Unlock()
+	i.host.deletePod(pod)
+}
+
+func (h *Host) deletePod(pod *corev1.Pod) {
+	if pod != nil && pod.UID != "" {
+		_ = until(h.ctx, func() error { // gives up only when the host stops
+			return client.IgnoreNotFound(h.live.Delete(h.ctx, pod, client.GracePeriodSeconds(0)))
+		})
+	}
+}
+
+// podChanged ends the guest of a pod that someone has deleted or evicted.
+func (h *Host) podChanged(pod *corev1.Pod, gone bool) {
+	instance, err := h.Instance(pod.Namespace, pod.Annotations[virtv1.DomainAnnotation])
+	if err != nil || pod.DeletionTimestamp == nil && !gone {
+		return
+	}
+	if current := instance.currentPod(); current == nil || current.UID != pod.UID {
+		return
+	}
+	instance.stop()
+	if gone {
+		go instance.Crash() //nolint:errcheck // fails only if there is no guest to kill
+	}
+}
+
+func (i *Instance) podEvent(ctx context.Context, reason, message string) {
+	pod := i.currentPod()
+	err := i.host.live.Create(ctx, &corev1.Event{
+		ObjectMeta:     metav1.ObjectMeta{Namespace: pod.Namespace, GenerateName: pod.Name + "."},
+		InvolvedObject: corev1.ObjectReference{APIVersion: "v1", Kind: "Pod", Namespace: pod.Namespace, Name: pod.Name, UID: pod.UID},
+		Type:           corev1.EventTypeWarning, Reason: reason, Message: message, Count: 1,
+		Source: corev1.EventSource{Component: "kubelet"}, FirstTimestamp: metav1.Now(), LastTimestamp: metav1.Now(),
+	})
+	if err != nil {
+		i.host.log.Error(err, "An event was lost", "reason", reason, "message", message)
+	}
+}
