@@ -1,0 +1,38 @@
+# Every field of a Sandbox, SandboxTemplate or SandboxPool that names another object.
+nameReference:
+- kind: ConfigMap
+  version: v1
+  fieldSpecs:
+  - {group: sandbar.dev, path: spec/userData/valueFrom/configMapKeyRef/name}
+  - {group: sandbar.dev, path: spec/networkData/valueFrom/configMapKeyRef/name}
+  - {group: sandbar.dev, path: spec/recipe/env/valueFrom/configMapKeyRef/name}
+  - {group: sandbar.dev, path: spec/recipe/scriptFrom/configMapKeyRef/name}
+  - {group: sandbar.dev, path: spec/recipe/steps/env/valueFrom/configMapKeyRef/name}
+  - {group: sandbar.dev, path: spec/recipe/steps/file/contentFrom/configMapKeyRef/name}
+- kind: Secret
+  version: v1
+  fieldSpecs:
+  - {group: sandbar.dev, path: spec/userData/valueFrom/secretKeyRef/name}
+  - {group: sandbar.dev, path: spec/networkData/valueFrom/secretKeyRef/name}
+  - {group: sandbar.dev, path: spec/recipe/env/valueFrom/secretKeyRef/name}
+  - {group: sandbar.dev, path: spec/recipe/scriptFrom/secretKeyRef/name}
+  - {group: sandbar.dev, path: spec/recipe/steps/env/valueFrom/secretKeyRef/name}
+  - {group: sandbar.dev, path: spec/recipe/steps/file/contentFrom/secretKeyRef/name}
+  - {group: sandbar.dev, path: spec/recipe/steps/git/secretRef/name}
+  - {group: sandbar.dev, path: spec/machine/imagePullSecret}
+- kind: PersistentVolumeClaim
+  version: v1
+  fieldSpecs:
+  - {group: sandbar.dev, path: spec/machine/volumes/claimName}
+- kind: SandboxTemplate
+  group: sandbar.dev
+  fieldSpecs:
+  - {group: sandbar.dev, path: spec/templateRef/name}
+- kind: StorageClass
+  group: storage.k8s.io
+  fieldSpecs:
+  - {group: sandbar.dev, path: spec/machine/disk/storageClassName}
+- kind: PriorityClass
+  group: scheduling.k8s.io
+  fieldSpecs:
+  - {group: sandbar.dev, path: spec/machine/priorityClassName}
