@@ -1,4 +1,4 @@
-package boot
+package conformance
 
 import (
 	"bytes"
@@ -13,17 +13,17 @@ import (
 	"sandbar.dev/sandbar/internal/cloudinit"
 )
 
-// disks are loop devices, under the names that a VM's virtio disks have.
-type disks struct {
-	t            *testing.T
-	images, byID string
+// loopDisks are loop devices, under the names that a VM's virtio disks have.
+type loopDisks struct {
+	t       *testing.T
+	devices map[string]string
 }
 
-func newDisks(t *testing.T) disks { return disks{t, t.TempDir(), t.TempDir()} }
+const byID = "/dev/disk/by-id/virtio-"
 
-func (d disks) binds() map[string]string { return map[string]string{"/dev/disk/by-id": d.byID} }
+func newDisks(t *testing.T) loopDisks { return loopDisks{t, map[string]string{}} }
 
-func (d disks) sh(script string, args ...string) string {
+func (d loopDisks) sh(script string, args ...string) string {
 	d.t.Helper()
 	out, err := exec.Command("sh", append([]string{"-ec", script, "sh"}, args...)...).CombinedOutput()
 	if err != nil {
@@ -33,28 +33,29 @@ func (d disks) sh(script string, args ...string) string {
 }
 
 // attach makes a blank disk of 32 MiB, which a script fills, given its file and the other arguments.
-func (d disks) attach(serial, fill string, args ...string) {
+func (d loopDisks) attach(serial, fill string, args ...string) {
 	d.t.Helper()
-	image := filepath.Join(d.images, serial)
+	image := filepath.Join(d.t.TempDir(), serial)
 	d.sh(`truncate -s 32M "$1"; `+fill, append([]string{image}, args...)...)
 	device := d.sh(`losetup --find --show "$1"`, image)
 	// Detaching a device that is open takes effect at its last close, so none is left however the test ends.
 	held, err := os.Open(device)
 	check(d.t, err)
 	d.t.Cleanup(func() { held.Close() })
-	d.sh(`losetup --detach "$1"; cp -a "$1" "$2"`, device, filepath.Join(d.byID, "virtio-"+serial))
+	d.sh(`losetup --detach "$1"`, device)
+	d.devices[byID+serial] = device
 }
 
-func (d disks) read(serial string) []byte {
+func (d loopDisks) read(serial string) []byte {
 	d.t.Helper()
-	contents, err := os.ReadFile(filepath.Join(d.byID, "virtio-"+serial))
+	contents, err := os.ReadFile(d.devices[byID+serial])
 	check(d.t, err)
 	return contents
 }
 
 func TestVolumesAreFormattedOnceAndOutliveTheGuest(t *testing.T) {
 	t.Parallel()
-	const awkward = "/mnt/it's a \"$(touch /ran)\"\n*"
+	const awkward = "/mnt/it's a \"$(touch ran)\"\n*"
 	d := newDisks(t)
 	in := cloudinit.Input{
 		Volumes: []cloudinit.Volume{
@@ -72,12 +73,15 @@ runcmd: [[su, dev, -c, "cd && echo once >>src/work/file && touch src/a b"]]
 		d.attach(v.Serial, "")
 	}
 
-	g := boot(t, setup.Debian12, in, guests.ContainerConfig{Binds: d.binds(), Files: map[string]guests.File{
+	g := bootWith(t, setup.Debian12, in, guests.ContainerConfig{Devices: d.devices, Files: map[string]guests.File{
 		"/home/dev/from-image": {Data: []byte("kept")},
 	}})
 	g.expectErrors()
-	g.expect(`cd /home/dev; stat -c %U . .profile src src/work; cat from-image`, "dev dev dev dev kept")
-	g.expect(`mountpoint -q "$1"; ls -A "$1"; ls /run/sandbar/volume-error /ran 2>/dev/null || :`, "", awkward)
+	g.expectWords(`cd /home/dev; stat -c %U . .profile src src/work; cat from-image`, "dev dev dev dev kept")
+	if result := g.exec(nil, "mountpoint", awkward); result.ExitCode != 0 {
+		t.Errorf("%+v", result)
+	}
+	g.expect(`ls -A /mnt/*; ls /run/sandbar/volume-error /ran 2>/dev/null || :`, "")
 	mounts := g.sh("cat /proc/mounts")
 	g.sh("sh /run/sandbar/boothook")
 	if again := g.sh("cat /proc/mounts"); again != mounts {
@@ -85,32 +89,36 @@ runcmd: [[su, dev, -c, "cd && echo once >>src/work/file && touch src/a b"]]
 	}
 	g.powerCycle()
 	g.expectErrors()
-	g.expect("cat /home/dev/src/work/file", "once")
-	check(t, g.Shutdown(g.context()))
+	g.expectWords("cat /home/dev/src/work/file", "once")
+	check(t, g.Shutdown(t.Context()))
 
 	in.Machine = "next"
-	g = boot(t, setup.Debian13, in, guests.ContainerConfig{Binds: d.binds()})
+	g = bootWith(t, setup.Debian13, in, guests.ContainerConfig{Devices: d.devices})
 	g.expectErrors()
-	g.expect("cat /home/dev/src/work/file", "once once")
+	g.expectWords("cat /home/dev/src/work/file", "once once")
 }
 
 func TestADiskThatIsNotBlankIsNeverFormatted(t *testing.T) {
 	t.Parallel()
 	d := newDisks(t)
-	// Each case runs the boothook by itself, so that one guest serves them all.
-	g := start(t, setup.Debian12, guests.ContainerConfig{Binds: d.binds(), Files: map[string]guests.File{
-		"/usr/local/bin/sleep": {Data: []byte("#!/bin/sh\n"), Mode: 0o755},
-	}})
 	const unknown = "has contents that are not a known file system, so it was neither formatted nor mounted"
-	for serial, c := range map[string]struct{ fill, want string }{
+	cases := map[string]struct{ fill, want string }{
 		"first-byte": {`printf x | dd of="$1" conv=notrunc`, unknown},
 		"middle":     {`printf x | dd of="$1" conv=notrunc bs=1 seek=13371337`, unknown},
 		"last-byte":  {`truncate -s 100M "$1"; printf x | dd of="$1" conv=notrunc bs=1 seek=104857599`, unknown},
 		"swap":       {`mkswap "$1"`, "holds swap data that could not be mounted"},
 		"partitions": {`printf '\125\252' | dd of="$1" conv=notrunc bs=1 seek=510`, "holds dos data that could not be mounted"},
 		"cut-short":  {`mkfs.ext4 -q "$1"; truncate -s 16M "$1"`, "holds ext4 data that could not be mounted"},
-	} {
+	}
+	for serial, c := range cases {
 		d.attach(serial, c.fill)
+	}
+	d.attach("on-a-file", "")
+	// Each case runs the boothook by itself, so that one guest serves them all.
+	g := boot(t, setup.Debian12, guests.ContainerConfig{Devices: d.devices, Files: map[string]guests.File{
+		"/usr/local/bin/sleep": {Data: []byte("#!/bin/sh\n"), Mode: 0o755},
+	}})
+	for serial, c := range cases {
 		before := d.read(serial)
 		g.expectVolumeError(serial, "/data", c.want)
 		if !bytes.Equal(d.read(serial), before) {
@@ -118,21 +126,13 @@ func TestADiskThatIsNotBlankIsNeverFormatted(t *testing.T) {
 		}
 	}
 	g.expectVolumeError("absent", "/data", "was not mounted: its disk /dev/disk/by-id/virtio-absent is missing")
-	d.attach("on-a-file", "")
 	g.expectVolumeError("on-a-file", "/etc/passwd", "was not mounted: mkdir: cannot create directory")
-}
-
-// runBoothook runs a document's first part, after the given commands, in a mount namespace of its own.
-func (g guest) runBoothook(in cloudinit.Input, before string) {
-	g.t.Helper()
-	g.sh(`printf %s "$1" | python3 -c 'import email, sys; sys.stdout.buffer.write(email.message_from_file(sys.stdin).get_payload(0).get_payload(decode=True))' >/boothook
-		unshare --mount sh -ec "$2 sh /boothook"`, string(compose(g.t, in)), before)
 }
 
 func (g guest) expectVolumeError(name, mountPath, want string) {
 	g.t.Helper()
-	g.runBoothook(cloudinit.Input{Volumes: []cloudinit.Volume{{Name: name, Serial: name, MountPath: mountPath}}}, "")
-	if got := g.sh("cat /run/sandbar/volume-error"); !strings.HasPrefix(got, "volume "+name+" "+want) || strings.Count(got, "\n") != 1 {
+	g.runBoothook(cloudinit.Input{Volumes: []cloudinit.Volume{{Name: name, Serial: name, MountPath: mountPath}}})
+	if got := g.sh("cat /run/sandbar/volume-error"); !strings.HasPrefix(got, "volume "+name+" "+want) || strings.Contains(got, "\n") {
 		g.t.Errorf("%s: got %q, want one line that says %q", name, got, want)
 	}
 }

@@ -1,4 +1,4 @@
-package boot
+package conformance
 
 import (
 	"bytes"
@@ -13,17 +13,17 @@ import (
 	"sandbar.dev/sandbar/internal/cloudinit"
 )
 
-const publicKey = "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIKoSjDhQ1sGLjXKFnQ0dVYXxqJ0P8uE0i1yYz3v7bQ2m"
+const laptopKey = "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIKoSjDhQ1sGLjXKFnQ0dVYXxqJ0P8uE0i1yYz3v7bQ2m"
 
-func multipart(parts ...string) []byte {
+func mimeOf(parts ...string) []byte {
 	return []byte("MIME-Version: 1.0\nContent-Type: multipart/mixed; boundary=B\n\n--B\n" + strings.Join(parts, "\n--B\n") + "\n--B--\n")
 }
 
-func named(filename, body string) string {
+func namedPart(filename, body string) string {
 	return fmt.Sprintf("Content-Disposition: attachment; filename=%q\n\n%s", filename, body)
 }
 
-func note(word string) string { return "#!/bin/sh\necho " + word + " >>/order\n" }
+func noteScript(word string) string { return "#!/bin/sh\necho " + word + " >>/order\n" }
 
 // fromWindows adds all that an editor can to a file, then compresses it.
 func fromWindows(t *testing.T, file []byte) []byte {
@@ -58,53 +58,53 @@ func (g guest) expectErrors(modules ...string) {
 func TestEveryFormRunsBeforeTheRecipe(t *testing.T) {
 	t.Parallel()
 	onBothReleases(t, func(t *testing.T, release setup.Release) {
-		g := boot(t, release, cloudinit.Input{
-			TemplateUserData: multipart(named("setup.sh", note("template-script")), "\n"+`#cloud-config
+		g := bootWith(t, release, cloudinit.Input{
+			TemplateUserData: mimeOf(namedPart("setup.sh", noteScript("template-script")), "\n"+`#cloud-config
 runcmd: [echo hidden >>/order]
 chpasswd: {expire: false, users: [{name: debian, type: text, password: from-template}]}
 growpart: {mode: "off", ignore_growroot_disabled: true, devices: [/a, /b]}
 `),
-			UserData: fromWindows(t, multipart(
+			UserData: fromWindows(t, mimeOf(
 				"\n"+`#cloud-config
 growpart: {ignore_growroot_disabled: false, devices: [/c]}
-ssh_authorized_keys: ["`+publicKey+` from-user-data"]
+ssh_authorized_keys: ["`+laptopKey+` from-user-data"]
 write_files: [{path: /written, content: naïve ☃}]
 runcmd: [echo runcmd >>/order]
 `,
-				"\n#cloud-boothook\n"+note("boothook"),
-				"\n## template: jinja\n"+note("jinja-{{ v1.instance_id }}"),
+				"\n#cloud-boothook\n"+noteScript("boothook"),
+				"\n## template: jinja\n"+noteScript("jinja-{{ v1.instance_id }}"),
 				"\n#cloud-config-archive\n- 'bootcmd: [echo archive-config >>/order]'\n- |\n  #!/bin/sh\n  echo archive-script >>/order\n",
 				"\n#include\nfile:///srv/included\n",
-				"Content-Type: text/x-shellscript-per-boot\n\n"+note("per-boot"),
-				named("setup.sh", note("script")),
-				named("setup.sh", note("same-name")),
-				named("runcmd", note("named-runcmd")),
-				named("sandbar-script", "#!/bin/sh\nsleep 1; echo named-like-ours >>/order\n"),
+				"Content-Type: text/x-shellscript-per-boot\n\n"+noteScript("per-boot"),
+				namedPart("setup.sh", noteScript("script")),
+				namedPart("setup.sh", noteScript("same-name")),
+				namedPart("runcmd", noteScript("named-runcmd")),
+				namedPart("sandbar-script", "#!/bin/sh\nsleep 1; echo named-like-ours >>/order\n"),
 			)),
-			SSHAuthorizedKeys: []string{publicKey + ` zoë's "key": #1`},
-			Script:            noteInOrder(),
-		}, guests.ContainerConfig{Files: map[string]guests.File{"/srv/included": {Data: []byte(note("included"))}}})
+			SSHAuthorizedKeys: []string{laptopKey + ` zoë's "key": #1`},
+			Script:            noteInOrder(t),
+		}, guests.ContainerConfig{Files: map[string]guests.File{"/srv/included": {Data: []byte(noteScript("included"))}}})
 
-		g.awaitRecipe()
+		g.await(1).ready("note")
 		g.expectErrors()
-		const order = "boothook archive-config per-boot template-script jinja-id-lab archive-script included " +
+		const order = "boothook archive-config per-boot template-script jinja-" + machineName + " archive-script included " +
 			"runcmd named-runcmd named-like-ours script same-name recipe"
-		g.expect("cat /order", order)
-		g.expect("cat /written", "naïve ☃")
-		g.expect("cut -d' ' -f3- /home/debian/.ssh/authorized_keys | sort", `from-user-data zoë's "key": #1`)
-		g.expect("stat -c %a /var/lib/sandbar/boot/recipe.sh /run/sandbar/boothook", "700 700")
+		g.expectWords("cat /order", order)
+		g.expectWords("cat /written", "naïve ☃")
+		g.expectWords("cut -d' ' -f3- /home/debian/.ssh/authorized_keys | sort", `from-user-data zoë's "key": #1`)
+		g.expectWords("stat -c %a /var/lib/sandbar/boot/recipe.sh /run/sandbar/boothook", "700 700")
 
 		// The template is under the Sandbox's at every depth. The schema covers Sandbar's own parts too.
 		const merged = "/var/lib/cloud/instance/cloud-config.txt"
-		g.expect(`python3 -c 'import sys, yaml; c = yaml.safe_load(open(sys.argv[1])); print(c["growpart"], c["chpasswd"]["expire"])' `+merged,
+		g.expectWords(`python3 -c 'import sys, yaml; c = yaml.safe_load(open(sys.argv[1])); print(c["growpart"], c["chpasswd"]["expire"])' `+merged,
 			"{'devices': ['/c'], 'ignore_growroot_disabled': False, 'mode': 'off'} False")
 		g.sh("cloud-init schema --config-file " + merged)
 		// At boot, 22.4 also holds the image's own settings to the schema.
-		g.expect("grep -E 'WARNING|ERROR' /var/log/cloud-init.log | grep -v schema.py || :", "")
+		g.expectWords("grep -E 'WARNING|ERROR' /var/log/cloud-init.log | grep -v schema.py || :", "")
 
 		g.powerCycle()
 		g.expectErrors()
-		g.expect("cat /order /var/lib/grain/readiness/state", order+" boothook archive-config per-boot ready")
+		g.expectWords("cat /order /var/lib/grain/readiness/state", order+" boothook archive-config per-boot ready")
 	})
 }
 
@@ -142,10 +142,10 @@ func TestNoUserDataDropsTheRecipe(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			onBothReleases(t, func(t *testing.T, release setup.Release) {
-				in := cloudinit.Input{TemplateUserData: []byte(c.template), UserData: []byte(c.userData), Script: noteInOrder()}
-				g := boot(t, release, in, guests.ContainerConfig{})
-				g.awaitRecipe()
-				g.expect("cat /order", c.order)
+				in := cloudinit.Input{TemplateUserData: []byte(c.template), UserData: []byte(c.userData), Script: noteInOrder(t)}
+				g := bootWith(t, release, in, guests.ContainerConfig{})
+				g.await(1).ready("note")
+				g.expectWords("cat /order", c.order)
 				g.expectErrors(c.failedModules...)
 			})
 		})

@@ -1,4 +1,4 @@
-package boot
+package conformance
 
 import (
 	"os"
@@ -10,8 +10,8 @@ import (
 	"sandbar.dev/sandbar/internal/cloudinit"
 )
 
-// standIn is an agent that notes each start with its keys, and each stop, which takes it a moment.
-const standIn = `#!/bin/sh
+// standInAgent is an agent that notes each start with its keys, and each stop, which takes it a moment.
+const standInAgent = `#!/bin/sh
 trap 'sleep 0.3; echo stop >>/agent.log; kill $!; exit' TERM
 sleep 1000 &
 echo $$ >/run/agent.pid
@@ -31,7 +31,7 @@ RemainAfterExit=yes
 ExecStop=sh -c 'echo network-down >>/agent.log'
 `
 
-func keys(name string) *cloudinit.AgentKeys {
+func agentKeys(name string) *cloudinit.AgentKeys {
 	return &cloudinit.AgentKeys{PrivateKey: []byte(name), ClientPublicKey: []byte("+client")}
 }
 
@@ -40,19 +40,19 @@ func TestAgentServiceOnANewAndOnACopiedDisk(t *testing.T) {
 	onBothReleases(t, func(t *testing.T, release setup.Release) {
 		// The agent's disk is ext4 here, because not every host's kernel reads ISO 9660. test/e2e boots the real one.
 		contents, disks := t.TempDir(), newDisks(t)
-		check(t, os.WriteFile(filepath.Join(contents, "sandbar-agent"), []byte(standIn), 0o444))
+		check(t, os.WriteFile(filepath.Join(contents, "sandbar-agent"), []byte(standInAgent), 0o444))
 		disks.attach(cloudinit.AgentDiskSerial, `mkfs.ext4 -q -d "$2" "$1"`, contents)
-		config := guests.ContainerConfig{KeepRoot: t.TempDir(), Binds: disks.binds(), Files: map[string]guests.File{
+		config := guests.ContainerConfig{KeepRoot: t.TempDir(), Devices: disks.devices, Files: map[string]guests.File{
 			"/etc/systemd/system/net.service":                  {Data: []byte(networkUnit)},
 			"/etc/systemd/system/multi-user.target.d/net.conf": {Data: []byte("[Unit]\nWants=net.service\n")},
 		}}
 
-		g := boot(t, release, cloudinit.Input{Machine: "first", Agent: keys("first")}, config)
-		g.await("[ -s /agent.log ]")
-		g.expect("cat /agent.log; stat -c %a /etc/sandbar/agent.key /usr/local/bin/sandbar-agent", "start-0-first+client 600 755")
-		g.expect("systemctl show -P OOMScoreAdjust sandbar-agent; systemd-analyze verify sandbar-agent.service 2>&1", "-900")
+		g := bootWith(t, release, cloudinit.Input{Machine: "first", Agent: agentKeys("first")}, config)
+		g.awaitCommand("[ -s /agent.log ]")
+		g.expectWords("cat /agent.log; stat -c %a /etc/sandbar/agent.key /usr/local/bin/sandbar-agent", "start-0-first+client 600 755")
+		g.expectWords("systemctl show -P OOMScoreAdjust sandbar-agent; systemd-analyze verify sandbar-agent.service 2>&1", "-900")
 		g.sh("kill -KILL $(cat /run/agent.pid)")
-		g.await("[ $(wc -l </agent.log) = 2 ]")
+		g.awaitCommand("[ $(wc -l </agent.log) = 2 ]")
 		g.sh("kill -0 $(head -n 1 /run/children)")
 
 		// What a golden image would hold, and an early unit of its own that reports in the next boot.
@@ -63,7 +63,7 @@ func TestAgentServiceOnANewAndOnACopiedDisk(t *testing.T) {
 			printf '[Unit]\nDefaultDependencies=no\nBefore=cloud-init-local.service\n[Service]\nType=oneshot\nExecStart=sh -c "echo early >/var/lib/grain/readiness/phase"\n[Install]\nWantedBy=multi-user.target\n' >/etc/systemd/system/early.service
 			systemctl -q --no-reload enable early
 			: >/agent.log`)
-		check(t, g.Shutdown(g.context()))
+		check(t, g.Shutdown(t.Context()))
 
 		// In a slow boot, the copy's agent is up before Sandbar's boothook runs.
 		config.Files = map[string]guests.File{}
@@ -72,16 +72,16 @@ func TestAgentServiceOnANewAndOnACopiedDisk(t *testing.T) {
 				Data: []byte("[Service]\nExecStartPre=sh -c 'until [ -e /run/children ] && grep -q start /agent.log; do sleep 0.1; done'\n"),
 			}
 		}
-		g = boot(t, release, cloudinit.Input{Machine: "copy", Agent: keys("copy")}, config)
-		g.await("grep -q copy /agent.log")
-		g.expect("cat /agent.log", "stop network-down start-0-first+client stop start-0-copy+client")
-		g.expect("cd /var/lib; find grain* -type f; ls sandbar; cat grain/readiness/phase", "grain/readiness/phase boot early")
+		g = bootWith(t, release, cloudinit.Input{Machine: "copy", Agent: agentKeys("copy")}, config)
+		g.awaitCommand("grep -q copy /agent.log")
+		g.expectWords("cat /agent.log", "stop network-down start-0-first+client stop start-0-copy+client")
+		g.expectWords("cd /var/lib; find grain* -type f; ls sandbar; cat grain/readiness/phase", "grain/readiness/phase boot early")
 		g.sh("rm /etc/systemd/system/cloud-init*.service.d/slow.conf")
 		g.Kill()
 
 		config.Files = nil
-		g = boot(t, release, cloudinit.Input{Machine: "without"}, config)
-		g.await("! systemctl is-active -q sandbar-agent")
-		g.expect("ls /etc/sandbar; systemctl is-enabled sandbar-agent || :", "disabled")
+		g = bootWith(t, release, cloudinit.Input{Machine: "without"}, config)
+		g.awaitCommand("! systemctl is-active -q sandbar-agent")
+		g.expectWords("ls /etc/sandbar; systemctl is-enabled sandbar-agent || :", "disabled")
 	})
 }
