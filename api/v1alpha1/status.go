@@ -18,6 +18,10 @@ type SandboxStatus struct {
 	// +optional
 	Readiness *GuestReadiness `json:"readiness,omitempty"`
 
+	// Whether the agent says that the user-data has completed.
+	// +optional
+	UserDataRan bool `json:"userDataRan,omitempty"`
+
 	// The steps of the current recipe, in order.
 	// +listType=atomic
 	// +optional
@@ -30,6 +34,10 @@ type SandboxStatus struct {
 	// The name of the VirtualMachine, and of the Secret that holds its user-data and keys.
 	// +optional
 	VirtualMachine string `json:"virtualMachine,omitempty"`
+
+	// The VM's image, which may be the template's.
+	// +optional
+	Image string `json:"image,omitempty"`
 
 	// The UID of the VirtualMachineInstance that was last observed.
 	// +optional

@@ -1689,6 +1689,9 @@ spec:
                 description: When lifetime.ttl ends.
                 format: date-time
                 type: string
+              image:
+                description: The VM's image, which may be the template's.
+                type: string
               importedPercent:
                 description: The furthest that the import of a persistent root has
                   come, in percent, while it lasts.
@@ -1806,6 +1809,9 @@ spec:
                   type: object
                 type: array
                 x-kubernetes-list-type: atomic
+              userDataRan:
+                description: Whether the agent says that the user-data has completed.
+                type: boolean
               virtualMachine:
                 description: The name of the VirtualMachine, and of the Secret that
                   holds its user-data and keys.
