@@ -1,6 +1,7 @@
 package access
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -95,7 +96,7 @@ func lookPath(cmd *exec.Cmd) (string, error) {
 
 // run returns the exit code, after all of the command's output has been sent.
 func run(ctx context.Context, cmd *exec.Cmd, streams *streams, in io.Reader, out *frame.Writer) int {
-	err := cmd.Start()
+	err := startUnshielded(cmd)
 	closeAll(streams.child)
 	defer streams.input.Close()
 	if err != nil {
@@ -120,6 +121,20 @@ func run(ctx context.Context, cmd *exec.Cmd, streams *streams, in io.Reader, out
 		return exitSignalBase + int(status.Signal())
 	}
 	return cmd.ProcessState.ExitCode()
+}
+
+var shield sync.Mutex
+
+// startUnshielded keeps the command from inheriting the agent's shield against the out-of-memory killer. Lowering it
+// in the child afterwards would miss what the child had started by then. Where the file cannot be used, there is no shield.
+func startUnshielded(cmd *exec.Cmd) error {
+	const path = "/proc/self/oom_score_adj"
+	shield.Lock()
+	defer shield.Unlock()
+	if score, _ := os.ReadFile(path); bytes.HasPrefix(score, []byte("-")) && os.WriteFile(path, []byte("0"), 0) == nil {
+		defer func() { _ = os.WriteFile(path, score, 0) }()
+	}
+	return cmd.Start()
 }
 
 func reportStartFailure(cmd *exec.Cmd, err error, out *frame.Writer) int {

@@ -1,0 +1,161 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"net/http"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"github.com/spf13/cobra"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
+	"sandbar.dev/sandbar/agent"
+	"sandbar.dev/sandbar/api/v1alpha1"
+	"sandbar.dev/sandbar/internal/cli/tail"
+	"sandbar.dev/sandbar/internal/cli/view"
+)
+
+// followInterval is how often logs -f asks for more.
+const followInterval = 250 * time.Millisecond
+
+func (p *plugin) logsCommand() *cobra.Command {
+	var follow bool
+	printer := &tail.Printer{Out: p.Out, Notice: func(text string) { p.warn("%s", text) }}
+	cmd := &cobra.Command{
+		Use:   "logs NAME",
+		Short: "Print the output of the recipe or of cloud-init",
+		Long: `Print what each step of the recipe printed when it last acted. With --follow, wait for the guest to come up, and go
+on through reboots until the recipe has ended.`,
+		Example: `  kubectl sandbox logs lab -f
+  kubectl sandbox logs lab --step build
+  kubectl sandbox logs lab --cloud-init`,
+		Args:              arguments(1, 1),
+		ValidArgsFunction: p.completeNames(1),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			if follow {
+				return p.followLogs(cmd.Context(), args[0], printer)
+			}
+			r, err := p.reach(cmd.Context(), args[0])
+			if err != nil {
+				return err
+			}
+			defer r.Close()
+			status, err := r.printLogs(cmd.Context(), printer)
+			if err != nil {
+				return r.explain(err)
+			}
+			return printer.Finish(status)
+		},
+	}
+	cmd.Flags().BoolVarP(&follow, "follow", "f", false, "go on printing until the recipe, the step or cloud-init has ended")
+	cmd.Flags().StringVar(&printer.Step, "step", "", "print only the step of this name")
+	cmd.Flags().BoolVar(&printer.CloudInit, "cloud-init", false, "print the output of cloud-init and the user-data instead")
+	cmd.MarkFlagsMutuallyExclusive("step", "cloud-init")
+	cobra.CheckErr(cmd.RegisterFlagCompletionFunc("step", p.completeSteps))
+	return cmd
+}
+
+func (r *remote) printLogs(ctx context.Context, printer *tail.Printer) (agent.Status, error) {
+	brief, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	status, err := r.Status(brief, "", 0)
+	if err != nil {
+		return status, err
+	}
+	return status, printer.Print(ctx, r.Client, status)
+}
+
+func (p *plugin) followLogs(ctx context.Context, name string, printer *tail.Printer) error {
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	settled, err := p.trackSettled(ctx, name, cancel)
+	if err != nil {
+		return err
+	}
+	r, err := p.reach(ctx, name)
+	if err != nil {
+		return err
+	}
+	defer r.Close()
+	for away := false; ; {
+		// Asked first: until the operator has settled, the guest may show the end of an earlier recipe.
+		wasSettled := settled()
+		status, err := r.printLogs(ctx, printer)
+		pause := followInterval
+		switch {
+		case ctx.Err() != nil:
+			return context.Cause(ctx)
+		case err == nil && printer.Ended(status, wasSettled):
+			return printer.Finish(status)
+		case err == nil:
+			away = false
+		case !mayPass(err) || r.sandbox == nil && apierrors.IsNotFound(err):
+			return r.explain(err)
+		default:
+			if !away {
+				p.warn("waiting for the guest: %.500v", err)
+			}
+			away, pause = true, retryInterval
+		}
+		_ = sleep(ctx, pause) // the next round reports the cause
+	}
+}
+
+// mayPass reports whether an error can be that of a guest that is booting, or taking up another recipe.
+func mayPass(err error) bool {
+	if reply, ok := errors.AsType[*agent.ReplyError](err); ok {
+		return reply.StatusCode != http.StatusNotFound
+	}
+	return !apierrors.IsForbidden(err) && !apierrors.IsUnauthorized(err) && !errors.Is(err, tail.ErrOutput)
+}
+
+// trackSettled waits until the Sandbox has a VM, and returns a function that says whether it is Settled now. It calls
+// end when no more output can be expected.
+func (p *plugin) trackSettled(ctx context.Context, name string, end context.CancelCauseFunc) (func() bool, error) {
+	if strings.HasPrefix(name, vmPrefix) {
+		return func() bool { return true }, nil
+	}
+	c, err := p.cluster()
+	if err != nil {
+		return nil, err
+	}
+	sandbox, err := c.get(ctx, name)
+	if err != nil {
+		return nil, err
+	}
+	if err := c.follow(ctx, sandbox, func(latest *v1alpha1.Sandbox) bool {
+		sandbox = latest
+		return view.Has(latest, v1alpha1.ConditionMachineRunning) || view.Has(latest, v1alpha1.ConditionSettled)
+	}); err != nil {
+		return nil, err
+	}
+	var settled atomic.Bool
+	go func() {
+		end(c.follow(ctx, sandbox, func(latest *v1alpha1.Sandbox) bool {
+			settled.Store(view.Has(latest, v1alpha1.ConditionSettled))
+			if isHalted(latest) {
+				end(p.halted(latest))
+			} else if view.Has(latest, v1alpha1.ConditionStalled) && !view.Has(latest, v1alpha1.ConditionAgentConnected) {
+				end(p.stalled(latest))
+			}
+			return ctx.Err() != nil
+		}))
+	}()
+	return settled.Load, nil
+}
+
+func (p *plugin) completeSteps(cmd *cobra.Command, args []string, _ string) ([]string, cobra.ShellCompDirective) {
+	c, err := p.cluster()
+	if err != nil || len(args) == 0 {
+		return nil, cobra.ShellCompDirectiveNoFileComp
+	}
+	var names []string
+	if sandbox, err := c.get(cmd.Context(), args[0]); err == nil {
+		for _, step := range sandbox.Status.Steps {
+			names = append(names, view.Line(step.Name))
+		}
+	}
+	return names, cobra.ShellCompDirectiveNoFileComp
+}

@@ -1,0 +1,168 @@
+// Package render builds what the operator would build for a Sandbox, from files instead of a cluster.
+package render
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io"
+
+	corev1 "k8s.io/api/core/v1"
+	networkingv1 "k8s.io/api/networking/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/cli-runtime/pkg/printers"
+	virtv1 "kubevirt.io/api/core/v1"
+
+	"sandbar.dev/sandbar/agent"
+	"sandbar.dev/sandbar/api/v1alpha1"
+	"sandbar.dev/sandbar/internal/cli/manifest"
+	"sandbar.dev/sandbar/internal/cloudinit"
+	"sandbar.dev/sandbar/internal/machine"
+	"sandbar.dev/sandbar/internal/resolve"
+)
+
+// What only a cluster can supply. Fixed stand-ins keep the output the same from run to run.
+const (
+	standInUID   = "00000000-0000-0000-0000-000000000000"
+	standInKey   = "(made by the operator)\n"
+	standInImage = "sandbar-agent-image"
+)
+
+var usualNamespaces = machine.Namespaces{Manager: "sandbar-system", KubeVirt: "kubevirt"}
+
+// Machine is what stands for one Sandbox.
+type Machine struct {
+	VM *virtv1.VirtualMachine
+	// Network holds the policies, and the Service if there is one.
+	Network []runtime.Object
+	// Script is nil without a recipe.
+	Script, UserData []byte
+}
+
+type key struct{ namespace, kind, name string }
+
+// input finds documents by name.
+type input map[key]manifest.Document
+
+// Machines builds each Sandbox among valid documents. Those that name no namespace are taken to be in this one.
+func Machines(documents []manifest.Document, namespace string) ([]Machine, error) {
+	in := input{}
+	for _, document := range documents {
+		if document.GetName() == "" || !document.IsOurs() && document.GetAPIVersion() != "v1" {
+			continue
+		}
+		k := key{cmp.Or(document.GetNamespace(), namespace), document.GetKind(), document.GetName()}
+		if earlier, found := in[k]; found {
+			return nil, fmt.Errorf("%s is also defined at %s", document, earlier.Origin)
+		}
+		in[k] = document
+	}
+	var machines []Machine
+	var problems []error
+	fenced := map[string]bool{}
+	for _, document := range documents {
+		if !document.Is("Sandbox") {
+			continue
+		}
+		built, err := in.build(document, cmp.Or(document.GetNamespace(), namespace))
+		if err != nil {
+			problems = append(problems, fmt.Errorf("%s: %w", document, err))
+			continue
+		}
+		if namespace := built.VM.Namespace; !fenced[namespace] {
+			fenced[namespace], built.Network = true, append(built.Network, machine.Fence(namespace))
+		}
+		machines = append(machines, built)
+	}
+	return machines, errors.Join(problems...)
+}
+
+func (in input) build(document manifest.Document, namespace string) (Machine, error) {
+	sandbox := &v1alpha1.Sandbox{}
+	if err := document.Into(sandbox); err != nil {
+		return Machine{}, err
+	}
+	sandbox.Namespace, sandbox.UID = namespace, standInUID
+	sandbox.Name = cmp.Or(sandbox.Name, fmt.Sprintf("%.58sxxxxx", sandbox.GenerateName))
+	keys := agent.Credentials{PrivateKey: []byte(standInKey), PeerPublicKey: []byte(standInKey)}
+	request := machine.Request{
+		Name: machine.Name(sandbox.Name, sandbox.UID), Sandbox: sandbox, AgentKeys: keys, ClientKeys: keys, Limit: cloudinit.DefaultLimit,
+	}
+	if request.NeedsTemplate() {
+		request.Template = &v1alpha1.SandboxTemplate{}
+		if err := in.read(key{namespace, "SandboxTemplate", sandbox.Spec.TemplateRef.Name}, request.Template); err != nil {
+			return Machine{}, err
+		}
+	}
+	values, err := in.values(namespace, request.References())
+	if err != nil {
+		return Machine{}, err
+	}
+	content, err := request.Pin(values)
+	if err != nil {
+		return Machine{}, err
+	}
+	owner, spec := machine.SandboxOwner(sandbox), request.Spec()
+	built := Machine{
+		VM:       machine.VirtualMachine(owner, request.Name, spec, &content.Pinned, standInImage),
+		Network:  []runtime.Object{machine.Policy(owner, request.Name, spec, usualNamespaces)},
+		UserData: content.UserData(),
+	}
+	if sandbox.Spec.PowerState == v1alpha1.PowerStopped {
+		built.VM.Spec.RunStrategy = new(virtv1.RunStrategyHalted)
+	}
+	if service := machine.Service(owner, request.Name, spec); service != nil {
+		built.Network = append(built.Network, service)
+	}
+	built.Script, err = content.Script()
+	return built, err
+}
+
+func (in input) values(namespace string, references []resolve.Object) (resolve.Values, error) {
+	values := resolve.Values{}
+	for _, reference := range references {
+		if _, done := values[reference]; done {
+			continue
+		}
+		var err error
+		if k := (key{namespace, reference.Kind, reference.Name}); reference.Kind == resolve.KindSecret {
+			var secret corev1.Secret
+			err = in.read(k, &secret)
+			values.AddSecret(&secret)
+		} else {
+			var configMap corev1.ConfigMap
+			err = in.read(k, &configMap)
+			values.AddConfigMap(&configMap)
+		}
+		if err != nil {
+			return nil, err
+		}
+	}
+	return values, nil
+}
+
+func (in input) read(k key, into runtime.Object) error {
+	document, found := in[k]
+	if !found {
+		return fmt.Errorf("the input has no %s %q in namespace %s, and render asks no cluster: add it with another -f", k.kind, k.name, k.namespace)
+	}
+	if err := document.Into(into); err != nil {
+		return fmt.Errorf("%s: %w", document, err)
+	}
+	return nil
+}
+
+// Print writes a Machine's objects as YAML documents.
+func Print(out io.Writer, objects []runtime.Object) error {
+	scheme := runtime.NewScheme()
+	scheme.AddKnownTypes(virtv1.GroupVersion, &virtv1.VirtualMachine{})
+	scheme.AddKnownTypes(networkingv1.SchemeGroupVersion, &networkingv1.NetworkPolicy{})
+	scheme.AddKnownTypes(corev1.SchemeGroupVersion, &corev1.Service{})
+	printer := printers.NewTypeSetter(scheme).ToPrinter(&printers.YAMLPrinter{})
+	for _, object := range objects {
+		if err := printer.PrintObj(object, out); err != nil {
+			return err
+		}
+	}
+	return nil
+}

@@ -1,0 +1,58 @@
+// Package view turns a Sandbox's status into text for people. It is pure, but for the writer of a Console.
+package view
+
+import (
+	"fmt"
+	"strings"
+	"time"
+
+	"k8s.io/apimachinery/pkg/api/meta"
+
+	"sandbar.dev/sandbar/api/v1alpha1"
+	"sandbar.dev/sandbar/internal/status"
+)
+
+// Line makes untrusted text safe for one line of a terminal.
+func Line(text string) string { return strings.Join(strings.Fields(status.Clean(text)), " ") }
+
+// Duration is short, and only as exact as is useful.
+func Duration(d time.Duration) string {
+	d = max(d, 0)
+	if d < 10*time.Second && d%time.Second != 0 {
+		return fmt.Sprintf("%.1fs", d.Seconds())
+	}
+	return d.Round(time.Second).String()
+}
+
+// Bytes is a size in binary units.
+func Bytes(n int64) string {
+	if n < 1024 {
+		return fmt.Sprintf("%d B", n)
+	}
+	size, units := float64(n)/1024, "KMGTPE"
+	for size >= 1024 {
+		size, units = size/1024, units[1:]
+	}
+	return fmt.Sprintf("%.1f %ciB", size, units[0])
+}
+
+// Current reports whether the status describes the spec as it is now. No other status may be believed.
+func Current(sandbox *v1alpha1.Sandbox) bool {
+	return sandbox.Status.ObservedGeneration >= sandbox.Generation
+}
+
+// Has reports whether a current status has this condition, and it is True.
+func Has(sandbox *v1alpha1.Sandbox, condition string) bool {
+	return Current(sandbox) && meta.IsStatusConditionTrue(sandbox.Status.Conditions, condition)
+}
+
+// Summary says in one line what the Sandbox is waiting for, or how it ended.
+func Summary(sandbox *v1alpha1.Sandbox) string {
+	if !Current(sandbox) {
+		return "waiting for Sandbar's operator to see the spec"
+	}
+	if settled := meta.FindStatusCondition(sandbox.Status.Conditions, v1alpha1.ConditionSettled); settled != nil && settled.Message != "" {
+		return Line(settled.Message)
+	}
+	return Line(string(sandbox.Status.Phase))
+}

@@ -1,0 +1,129 @@
+package view
+
+import (
+	"strings"
+	"testing"
+	"time"
+	"unicode"
+	"unicode/utf8"
+
+	"github.com/google/go-cmp/cmp"
+	"sigs.k8s.io/yaml"
+
+	"sandbar.dev/sandbar/api/v1alpha1"
+)
+
+var epoch = time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC)
+
+func sandbox(t *testing.T, status string) *v1alpha1.Sandbox {
+	t.Helper()
+	s := &v1alpha1.Sandbox{}
+	s.Name, s.Generation, s.Status.ObservedGeneration = "lab", 2, 2
+	if err := yaml.UnmarshalStrict([]byte(status), &s.Status); err != nil {
+		t.Fatal(err)
+	}
+	return s
+}
+
+const (
+	timeline = `
+timeline:
+- {phase: Starting, startedAt: "2030-01-01T00:00:00Z"}
+- {phase: Bootstrapping, startedAt: "2030-01-01T00:00:10Z"}
+`
+	running = timeline + `
+phase: Bootstrapping
+readiness: {state: running, phase: build, message: "\e[31mcompiling\e]0;title\a\nit"}
+steps: [{run: 1, name: tools, state: Succeeded, duration: 5s}, {run: 1, name: build, state: Running}]
+`
+	failed = timeline + `- {phase: Failed, startedAt: "2030-01-01T00:00:30Z"}
+phase: Failed
+steps: [{run: 1, name: tools, state: Succeeded, duration: 5s}, {run: 1, name: build, state: Failed, duration: 15s}]
+conditions: [{type: Settled, status: "True"}]
+`
+)
+
+func play(t *testing.T, console *Console) {
+	t.Helper()
+	progress := NewProgress(console, []string{"lab"}, epoch)
+	stale := sandbox(t, failed)
+	stale.Status.ObservedGeneration = 1
+	for i, s := range []*v1alpha1.Sandbox{stale, sandbox(t, running), sandbox(t, running), sandbox(t, failed)} {
+		now := epoch.Add(time.Duration(i) * 31 * time.Second)
+		progress.Update(0, s, now)
+		progress.Draw(now)
+	}
+	progress.Close()
+}
+
+func TestProgressInAPipeIsPlainLines(t *testing.T) {
+	var out strings.Builder
+	play(t, NewConsole(&out))
+	if diff := cmp.Diff(`00:00 Pending: waiting for Sandbar's operator to see the spec
+00:31 Starting done in 10s
+00:31 1/2 tools done in 5s, unchanged
+00:31 2/2 build: compiling it
+01:33 2/2 build failed after 15s
+`, out.String()); diff != "" {
+		t.Error(diff)
+	}
+}
+
+func TestProgressOnATerminalDrawsOverItsLiveLine(t *testing.T) {
+	var out strings.Builder
+	play(t, &Console{out: &out, size: func() (int, int) { return 40, 24 }})
+	if diff := cmp.Diff(`⠋ Pending                  0s  waiting…
+<erase>✓ Starting                10s
+✓ 1/2 tools                5s  unchanged
+⠋ 2/2 build                0s  compili…
+<erase>⠋ 2/2 build               31s  compili…
+<erase>✗ 2/2 build               15s  failed
+`, strings.ReplaceAll(out.String(), "\r\x1b[1A\x1b[J", "<erase>")); diff != "" {
+		t.Error(diff)
+	}
+}
+
+func TestTimelineBarsAreInProportion(t *testing.T) {
+	if diff := cmp.Diff(`Starting                10s  ██████████
+Bootstrapping           20s  ████████████████████
+  1/2 tools              5s  █████ unchanged
+  2/2 build             15s  ███████████████ failed
+Failed after 30s
+`, Timeline(sandbox(t, failed), 60, epoch)); diff != "" {
+		t.Error(diff)
+	}
+}
+
+func TestStatusLine(t *testing.T) {
+	const up = `conditions: [{type: MachineRunning, status: "True"}, {type: AgentConnected, status: "True"}`
+	for status, want := range map[string]string{
+		"phase: Starting": "status=creating  image=debian  agent=unreachable",
+		"phase: Expired":  "status=expired  image=debian  agent=unreachable",
+		up + "]":          "status=running  image=debian  agent=up  userdata=pending  readiness=none",
+		up + `, {type: Stalled, status: "True"}]` + "\nreadiness: {state: failed}": "status=error  image=debian  agent=up  userdata=pending  readiness=failed",
+		up + "]\nuserDataRan: true\n" + `readiness: {state: ready, phase: "a\e[0m", message: 'say "hi"', readyName: web}`: "status=running  image=debian  " +
+			`agent=up  userdata=ran  readiness=ready  phase=a  "say \"hi\""  ready_name=web`,
+	} {
+		if got := StatusLine(sandbox(t, "image: debian\n"+status)); got != "lab  "+want {
+			t.Errorf("got  %s\nwant lab  %s", got, want)
+		}
+	}
+}
+
+func TestUnits(t *testing.T) {
+	got := []string{Duration(-time.Second), Duration(340 * time.Millisecond), Duration(83400 * time.Millisecond), Bytes(1023), Bytes(3 << 29), cut("日本語です", 6)}
+	if diff := cmp.Diff([]string{"0s", "0.3s", "1m23s", "1023 B", "1.5 GiB", "日本…"}, got); diff != "" {
+		t.Error(diff)
+	}
+}
+
+func FuzzLine(f *testing.F) {
+	for _, seed := range []string{"\x1b[2J", "\x1b\x1b[0m[2J", "\x9b2J", "\u009b2J", "a\r\nb\b", "\u202eabc", "\x1b]52;c;"} {
+		f.Add(seed)
+	}
+	f.Fuzz(func(t *testing.T, text string) {
+		if line := Line(text); strings.ContainsFunc(line, unicode.IsControl) || strings.Contains(line, "\u202e") || !utf8.ValidString(line) {
+			t.Errorf("%q became %q", text, line)
+		}
+	})
+}
