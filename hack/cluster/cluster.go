@@ -114,13 +114,15 @@ func (c *Cluster) start(ctx context.Context, opts Options) (err error) {
 			return err
 		}
 	}
-	if err := c.RestartControllers(); err != nil {
+	if err := c.startControllers(); err != nil {
 		return err
 	}
 	if !opts.NoSandbar && !opts.NoManager {
-		_, err = c.StartManager(ctx, opts.Manager)
+		if _, err := c.StartManager(ctx, opts.Manager); err != nil {
+			return err
+		}
 	}
-	return err
+	return c.awaitGarbageCollector(ctx)
 }
 
 func (c *Cluster) startVirt(ctx context.Context, opts Options) (err error) {

@@ -10,6 +10,9 @@ import (
 	"path/filepath"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/rest"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -107,7 +110,7 @@ func (c *Cluster) startAPIServer(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	err = awaitOK(ctx, httpClient, c.Config.Host+"/readyz", c.apiServer, c.LogPath("kube-apiserver"))
+	err = await(ctx, "the API server", c.apiServer, c.LogPath("kube-apiserver"), answers(httpClient, c.Config.Host+"/readyz"))
 	if err != nil && c.etcd.Exited() {
 		return fmt.Errorf("etcd has ended:\n%s", proc.Tail(c.LogPath("etcd"), 15))
 	}
@@ -127,7 +130,31 @@ func (c *Cluster) RestartAPIServer(ctx context.Context) error {
 
 // RestartControllers starts kube-controller-manager afresh. Left alone, its garbage collector takes up to 30 seconds
 // to learn of a new CRD.
-func (c *Cluster) RestartControllers() (err error) {
+func (c *Cluster) RestartControllers() error {
+	if err := c.startControllers(); err != nil {
+		return err
+	}
+	return c.awaitGarbageCollector(context.Background())
+}
+
+// awaitGarbageCollector leaves it an object whose owner does not exist.
+func (c *Cluster) awaitGarbageCollector(ctx context.Context) error {
+	litter := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{
+		Namespace: metav1.NamespaceSystem, GenerateName: "litter-",
+		OwnerReferences: []metav1.OwnerReference{{APIVersion: "v1", Kind: "ConfigMap", Name: "gone", UID: "gone"}},
+	}}
+	if err := c.Client.Create(ctx, litter); err != nil {
+		return err
+	}
+	c.mu.Lock()
+	controllers := c.controllers
+	c.mu.Unlock()
+	return await(ctx, "garbage collection", controllers, c.LogPath("kube-controller-manager"), func(ctx context.Context) bool {
+		return apierrors.IsNotFound(c.Client.Get(ctx, client.ObjectKeyFromObject(litter), litter))
+	})
+}
+
+func (c *Cluster) startControllers() (err error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.controllers != nil {
@@ -146,23 +173,28 @@ func (c *Cluster) RestartControllers() (err error) {
 	return err
 }
 
-// awaitOK waits until a process answers a GET with 200, and quotes its log if it does not.
-func awaitOK(ctx context.Context, httpClient *http.Client, url string, process *proc.Process, logPath string) error {
+// await waits for something that a process should bring about, and quotes its log if it does not.
+func await(ctx context.Context, what string, process *proc.Process, logPath string, met func(context.Context) bool) error {
 	err := wait.PollUntilContextTimeout(ctx, 100*time.Millisecond, startLimit, true, func(ctx context.Context) (bool, error) {
 		if process.Exited() {
-			return false, fmt.Errorf("it exited with code %d", process.ExitCode())
+			return false, fmt.Errorf("the process exited with code %d", process.ExitCode())
 		}
-		request, err := http.NewRequestWithContext(ctx, http.MethodGet, url, nil)
-		if err != nil {
-			return false, err
-		}
-		if response, err := httpClient.Do(request); err == nil {
-			return response.StatusCode == http.StatusOK, response.Body.Close()
-		}
-		return false, nil
+		return met(ctx), nil
 	})
 	if err != nil {
-		return fmt.Errorf("waiting for %s: %w; %s ends:\n%s", url, err, logPath, proc.Tail(logPath, 15))
+		return fmt.Errorf("waiting for %s: %w; %s ends:\n%s", what, err, logPath, proc.Tail(logPath, 15))
 	}
 	return nil
+}
+
+// answers is the condition that a GET gives 200.
+func answers(httpClient *http.Client, url string) func(context.Context) bool {
+	return func(ctx context.Context) bool {
+		request, err := http.NewRequestWithContext(ctx, http.MethodGet, url, nil)
+		if err != nil {
+			return false
+		}
+		response, err := httpClient.Do(request)
+		return err == nil && response.Body.Close() == nil && response.StatusCode == http.StatusOK
+	}
 }

@@ -78,10 +78,10 @@ func (c *Cluster) StartManager(ctx context.Context, opts ManagerOptions) (*Manag
 	if err != nil {
 		return nil, err
 	}
-	health := "http://" + manager.HealthAddress + "/healthz"
-	if err := awaitOK(ctx, http.DefaultClient, health, manager.process, manager.LogPath); err != nil {
+	healthy := answers(http.DefaultClient, "http://"+manager.HealthAddress+"/healthz")
+	if err := await(ctx, "the manager", manager.process, manager.LogPath, healthy); err != nil {
 		manager.Kill()
-		return nil, fmt.Errorf("starting the manager: %w", err)
+		return nil, err
 	}
 	return manager, nil
 }

@@ -8,6 +8,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"syscall"
 	"testing"
 
 	"github.com/gorilla/websocket"
@@ -126,7 +127,7 @@ func TestGuestLivesAsUnderKubeVirt(t *testing.T) {
 	l.check(err)
 	l.check(shared.Client.Delete(l.ctx, l.vm))
 	l.awaitGone(l.vm)
-	if process, _ := os.FindProcess(guest.Pid()); last.Alive() || process.Signal(zeroSignal) == nil {
+	if last.Alive() || syscall.Kill(guest.Pid(), 0) == nil {
 		t.Error("the guest outlived its VM")
 	}
 }
@@ -160,5 +161,32 @@ func TestDisksOutliveAnEvictedInstance(t *testing.T) {
 	head := make([]byte, 6)
 	if _, err := disk.ReadAt(head, 0); string(head) != "FILLED" {
 		t.Errorf("the claim's file starts %q, %v", head, err)
+	}
+}
+
+// BenchmarkQEMU times a VM from its creation to the end of cloud-init, and then checks what only QEMU shows.
+func BenchmarkQEMU(b *testing.B) {
+	for b.Loop() {
+		l := newLab(b, localvirt.VM)
+		l.check(shared.AddAgentImage(l.ctx, cluster.AgentImage))
+		l.persistRoot(cluster.Debian12, "4Gi")
+		addDisk(l.spec, "agent", virtv1.VolumeSource{ContainerDisk: &virtv1.ContainerDiskSource{Image: cluster.AgentImage}})
+		addDisk(l.spec, "seed", virtv1.VolumeSource{CloudInitNoCloud: &virtv1.CloudInitNoCloudSource{UserData: "#!/bin/sh\necho ran >>/ran\n"}})
+		addDisk(l.spec, "data", claimSource("data"))
+		addDisk(l.spec, "scratch", emptyDisk())
+		l.create(l.claim("data"))
+		first := l.start()
+		l.awaitBoot()
+		b.StopTimer()
+		l.expectSSH(first.Status.Interfaces[0].IP)
+		l.expect("cd /dev/disk/by-id; mount -r virtio-agent /mnt; ls /mnt virtio-data virtio-scratch | xargs; df -BG --output=size / | tail -1",
+			"virtio-data virtio-scratch /mnt: sandbar-agent\n   4G")
+		l.check(l.instance().Evict())
+		l.awaitRunning(first)
+		l.awaitBoot()
+		l.expect("cat /ran", "ran")
+		l.check(shared.Client.Delete(l.ctx, l.vm))
+		l.awaitGone(l.vm)
+		b.StartTimer()
 	}
 }

@@ -2,6 +2,7 @@ package localvirt_test
 
 import (
 	"context"
+	"flag"
 	"fmt"
 	"os"
 	"strings"
@@ -26,7 +27,11 @@ import (
 var shared *cluster.Cluster
 
 func TestMain(m *testing.M) {
-	var err error
+	// The tests wait far more than they compute.
+	err := flag.Set("test.parallel", "32")
+	if err != nil {
+		panic(err)
+	}
 	registryHost = startRegistry()
 	shared, err = cluster.Start(context.Background(), cluster.Options{Guest: simulated.Kind, NoSandbar: true, Registries: []string{registryHost}})
 	if err != nil {
@@ -46,17 +51,17 @@ func TestMain(m *testing.M) {
 
 // lab is a namespace with one VM, which is not yet created.
 type lab struct {
-	*testing.T
+	testing.TB
 	ctx  context.Context
 	vm   *virtv1.VirtualMachine
 	spec *virtv1.VirtualMachineInstanceSpec
 }
 
-func newLab(t *testing.T, kind localvirt.Kind) *lab {
+func newLab(t testing.TB, kind localvirt.Kind) *lab {
 	t.Helper()
-	ctx, cancel := context.WithTimeout(context.Background(), 5*time.Minute)
+	ctx, cancel := context.WithTimeout(context.Background(), 10*time.Minute)
 	t.Cleanup(cancel)
-	l := &lab{T: t, ctx: ctx}
+	l := &lab{TB: t, ctx: ctx}
 	namespace, err := shared.Namespace(ctx, "lab", kind)
 	l.check(err)
 	l.vm = newVM(namespace, "vm")

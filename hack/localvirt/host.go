@@ -115,6 +115,8 @@ func Scheme() *runtime.Scheme {
 // New starts a host that so far has a node and storage. InstallKubeVirt and InstallCDI add the rest.
 func New(ctx context.Context, opts Options) (*Host, error) {
 	opts.Guest = cmp.Or(opts.Guest, VM)
+	opts.Config = rest.CopyConfig(opts.Config)
+	opts.Config.WarningHandlerWithContext = rest.NoWarnings{} // KubeVirt's finalizer draws one for each instance
 	h := &Host{
 		opts:      opts,
 		instances: map[types.NamespacedName]*Instance{},

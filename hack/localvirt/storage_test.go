@@ -2,7 +2,6 @@ package localvirt_test
 
 import (
 	"strings"
-	"syscall"
 	"testing"
 	"time"
 
@@ -16,8 +15,6 @@ import (
 	"sandbar.dev/sandbar/hack/cluster"
 	"sandbar.dev/sandbar/hack/localvirt"
 )
-
-const zeroSignal = syscall.Signal(0)
 
 func storage(size string) corev1.VolumeResourceRequirements {
 	return corev1.VolumeResourceRequirements{Requests: corev1.ResourceList{corev1.ResourceStorage: resource.MustParse(size)}}

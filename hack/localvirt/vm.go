@@ -195,7 +195,8 @@ func (c *vmController) act(ctx context.Context, view *machineView) error {
 	case !shouldRun(vm):
 		removeCondition(vm, virtv1.VirtualMachineRestartRequired)
 		vmi.DeletionTimestamp = &metav1.Time{Time: time.Now()}
-		return c.deleteInstance(ctx, vmi)
+		// The precondition spares an instance that has been orphaned since the cache saw it.
+		return c.client.Delete(ctx, vmi.DeepCopy(), client.Preconditions{ResourceVersion: &vmi.ResourceVersion})
 	default:
 		return c.liveUpdate(ctx, vm, vmi)
 	}

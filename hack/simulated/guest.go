@@ -193,7 +193,7 @@ func (g *Guest) Observe() agent.Status {
 		last.State, last.Changed = agent.StepRunning, false
 	case agent.StateFailed:
 		last.State, last.Changed = agent.StepFailed, false
-		status.Recipe.Error = fmt.Sprintf("step %s: %s", last.Name, g.cause)
+		status.Recipe.Error = fmt.Sprintf("step %q failed: %s", last.Name, g.cause)
 		status.Readiness.Error = status.Recipe.Error
 	}
 	return status
