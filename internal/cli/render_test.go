@@ -70,7 +70,7 @@ func TestRenderReportsEveryProblem(t *testing.T) {
 	}
 }
 
-func TestFilesAsWindowsSavesThemGiveTheSameResult(t *testing.T) {
+func TestFilesAsOtherSystemsSaveThemGiveTheSameResult(t *testing.T) {
 	for text, args := range map[string][]string{
 		testdata(t, "bundle.yaml"):   {"render", "--user-data", "-f", "-"},
 		testdata(t, "grain.yaml"):    {"new", "--dry-run", "--recipe", "-"},
@@ -80,7 +80,7 @@ func TestFilesAsWindowsSavesThemGiveTheSameResult(t *testing.T) {
 		crlf := strings.ReplaceAll(text, "\n", "\r\n")
 		utf16, err := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(crlf)
 		must(t, err)
-		for _, variant := range []string{crlf, "\ufeff" + text, utf16} {
+		for _, variant := range []string{crlf, strings.ReplaceAll(text, "\n", "\r"), "\ufeff" + text, utf16} {
 			if got := run(t, variant, args...); got != want {
 				t.Errorf("%.20q: %s", variant, cmp.Diff(want.stdout+want.stderr, got.stdout+got.stderr))
 			}

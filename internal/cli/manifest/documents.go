@@ -2,6 +2,7 @@ package manifest
 
 import (
 	"bufio"
+	"bytes"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -104,11 +105,10 @@ func (f File) parse(text string, line int) ([]Document, error) {
 	return []Document{document}, nil
 }
 
-// parseValue gives the values that kubectl would send, but refuses a repeated key, of which kubectl keeps the last.
+// parseValue gives the values that kubectl would send.
 func parseValue(text []byte) (value any, err error) {
 	if !json.Valid(text) {
-		// The strict mode of kubectl's own parser would also refuse a key that overrides a merged one.
-		if err := yamlv3.Unmarshal(text, new(any)); err != nil {
+		if err := checkNothingIsLost(text); err != nil {
 			return nil, err
 		}
 		if text, err = yaml.YAMLToJSON(text); err != nil {
@@ -117,4 +117,21 @@ func parseValue(text []byte) (value any, err error) {
 	}
 	err = utiljson.Unmarshal(text, &value)
 	return value, err
+}
+
+// checkNothingIsLost refuses what kubectl's parser drops in silence: a repeated key, and text after a document's end.
+// That parser's strict mode will not do, since it also refuses a key that overrides a merged one.
+func checkNothingIsLost(text []byte) error {
+	decoder := yamlv3.NewDecoder(bytes.NewReader(text))
+	err := decoder.Decode(new(any))
+	if err == nil {
+		var next yamlv3.Node
+		if err = decoder.Decode(&next); err == nil {
+			return fmt.Errorf("line %d: start each document with --- on a line of its own", next.Line)
+		}
+	}
+	if errors.Is(err, io.EOF) {
+		return nil
+	}
+	return err
 }

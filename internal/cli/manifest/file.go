@@ -53,7 +53,11 @@ func decode(name string, in io.Reader) (File, error) {
 	case len(bytes.TrimSpace(text)) == 0:
 		return File{}, fmt.Errorf("%s is empty", name)
 	}
-	return File{Name: name, Text: strings.ReplaceAll(string(text), "\r\n", "\n")}, nil
+	lineEnd := "\r\n"
+	if !bytes.Contains(text, []byte("\n")) { // elsewhere, a lone CR may be part of a script
+		lineEnd = "\r"
+	}
+	return File{Name: name, Text: strings.ReplaceAll(string(text), lineEnd, "\n")}, nil
 }
 
 // beside reads a file that this one names.
@@ -68,8 +72,10 @@ func (f File) beside(path string) (string, error) {
 // startsAsYAML matches text whose first line, after comments, is a key, a document's start or an object's.
 var startsAsYAML = regexp.MustCompile(`^(\s|#.*\n)*(---|%YAML|\{\s*["\w]+\s*:|["']?\w+["']?[ \t]*:\s)`)
 
-// IsUserData reports whether the file is a cloud-config.
-func (f File) IsUserData() bool { return strings.HasPrefix(f.Text, "#cloud-config") }
+// IsUserData reports whether the file is a cloud-config, or a template that only cloud-init can read.
+func (f File) IsUserData() bool {
+	return strings.HasPrefix(f.Text, "#cloud-config") || strings.HasPrefix(f.Text, "## template: jinja")
+}
 
 // IsScript goes by the name and the first line alone, so that a manifest with a mistake is never run as a script.
 func (f File) IsScript() bool {

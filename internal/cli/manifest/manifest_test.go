@@ -33,6 +33,8 @@ func TestBadInputNamesTheCause(t *testing.T) {
 		object + "---\n" + object + "a: 1\na: 2\n":    `line 7: mapping key "a" already defined`,
 		object + "---\n" + object + "a: b: c\n":       "line 6: mapping values are not allowed",
 		object + "---\nname: x\n":                     "line 4 needs an apiVersion and a kind",
+		object + "...\n" + object:                     "did not find expected <document start>",
+		object + "a: b\r---\r" + object:               "line 4: start each document",
 		"- a\n":                                       "needs an apiVersion and a kind",
 		"name: caf\xe9\n":                             "not UTF-8",
 		"a\x00:\x00":                                  "not UTF-8",
