@@ -50,6 +50,7 @@ func all(ctx context.Context) error {
 	group.Go(func() error { return only(setup.ControllerGen(ctx)) })
 	group.Go(func() error { return only(setup.VMDisk(ctx, setup.Debian12)) })
 	group.Go(func() error { return only(setup.Root(ctx, setup.Debian13)) })
+	group.Go(func() error { return only(setup.Root(ctx, setup.Debian12, setup.OtherSystemsTools...)) })
 	return group.Wait()
 }
 

@@ -126,7 +126,8 @@ pause_delivery() {
 
 is_shutting_down() {
 	if [ -d /run/systemd/system ]; then
-		[ "$(systemctl is-system-running)" = stopping ]
+		# In the last stage, another program has taken systemd's place.
+		[ "$(systemctl is-system-running 2>/dev/null)" = stopping ] || grep -q ^systemd-shutdow /proc/1/comm
 	else
 		grep -qsxE 'shutdown|reboot' /run/openrc/softlevel
 	fi

@@ -57,7 +57,9 @@ converge_keys() {
 	if [ -f "$keys_file" ]; then
 		while IFS= read -r line || [ -n "$line" ]; do
 			old_keys=$old_keys$line$nl
-			case $4 in *" $line$nl"*) ;; *) ! holds_key "$line" "$unwanted$4" || continue ;; esac
+			if holds_key "$line" "$unwanted$4"; then
+				case $nl$4 in *"$nl$key_id $line$nl"*) ;; *) continue ;; esac
+			fi
 			new_keys=$new_keys$line$nl
 		done <"$keys_file"
 	fi
@@ -71,7 +73,7 @@ converge_keys() {
 	write_keys "$1"
 }
 
-# Whether a line holds one of the keys whose ids start the lines of a list.
+# Whether a line holds one of the keys whose ids start the lines of a list. Sets key_id.
 holds_key() {
 	rest=$2
 	while [ -n "$rest" ]; do

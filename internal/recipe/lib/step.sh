@@ -31,7 +31,7 @@ perform_step() {
 		outcome=succeeded
 	else
 		# Counted from the last step that ended, so that a step which brings the guest down cannot do so for ever.
-		[ "$journal_starts" -le 3 ] ||
+		[ "$journal_starts" -lt 3 ] ||
 			fail_delivery "$subject was interrupted by a restart $journal_starts times; to restart on purpose, use a reboot step"
 		true >"$log"
 		add_record "begin $position"
