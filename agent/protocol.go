@@ -54,6 +54,8 @@ type Status struct {
 	VolumeError string `json:"volume_error,omitempty"`
 	// DiskFull is set while the root has next to no room left.
 	DiskFull bool `json:"disk_full,omitempty"`
+	// JournalError says why Recipe could not be read.
+	JournalError string `json:"journal_error,omitempty"`
 	// Recipe is nil until a script has been started on this disk.
 	Recipe *Recipe `json:"recipe,omitempty"`
 }

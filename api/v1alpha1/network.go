@@ -6,7 +6,7 @@ import networkingv1 "k8s.io/api/networking/v1"
 type Network struct {
 	// Guest ports to offer through a Service named after the Sandbox. All other ports are closed.
 	// +kubebuilder:validation:MaxItems=32
-	// +kubebuilder:validation:XValidation:rule="self.all(p, self.exists_one(q, q.port == p.port && q.?protocol.orValue('TCP') == p.?protocol.orValue('TCP')))",message="a port is listed twice with the same protocol: remove one"
+	// +kubebuilder:validation:XValidation:rule="self.all(p, self.exists_one(q, q.port == p.port && (has(q.protocol) && q.protocol == 'UDP') == (has(p.protocol) && p.protocol == 'UDP')))",message="a port is listed twice with the same protocol: remove one"
 	// +listType=map
 	// +listMapKey=name
 	// +optional

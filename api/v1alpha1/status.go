@@ -18,10 +18,6 @@ type SandboxStatus struct {
 	// +optional
 	Readiness *GuestReadiness `json:"readiness,omitempty"`
 
-	// Whether the agent says that the user-data has completed.
-	// +optional
-	UserDataRan bool `json:"userDataRan,omitempty"`
-
 	// The steps of the current recipe, in order.
 	// +listType=atomic
 	// +optional
@@ -35,9 +31,13 @@ type SandboxStatus struct {
 	// +optional
 	VirtualMachine string `json:"virtualMachine,omitempty"`
 
-	// The VM's image, which may be the template's.
+	// The image that the VM boots, whether the spec or the template named it.
 	// +optional
 	Image string `json:"image,omitempty"`
+
+	// The agent's userdata_ran: the user-data, and the recipe if there is one, have completed on this disk.
+	// +optional
+	UserDataRan bool `json:"userDataRan,omitempty"`
 
 	// The UID of the VirtualMachineInstance that was last observed.
 	// +optional

@@ -18,7 +18,7 @@ func (d Duration) Or(fallback time.Duration) time.Duration {
 
 // AuthorizedKey is one line of an authorized_keys file.
 // +kubebuilder:validation:MaxLength=4096
-// +kubebuilder:validation:XValidation:rule="self.matches('^\\\\s*([^\\\\r\\\\n]* )?(ssh|ecdsa|sk)-[^\\\\s]+ [^\\\\r\\\\n]+\\\\s*$')",message="give one public key on one line, as in a .pub file: ssh-ed25519 AAAA... comment"
+// +kubebuilder:validation:XValidation:rule="self.matches('(ssh|ecdsa)-') && !self.matches('[\\\\r\\\\n].')",message="give one public key on one line, as in a .pub file: ssh-ed25519 AAAA... comment"
 type AuthorizedKey string
 
 // AbsolutePath is a path in the guest.

@@ -246,7 +246,7 @@ func (r Request) compose(content *Content, document cloudinit.Input) error {
 	if tooBig := new(*cloudinit.TooBigError); errors.As(err, tooBig) {
 		return resolve.Problemf(v1alpha1.ReasonUserDataTooBig, "Sandbox %s: %v", r.Sandbox.Name, err)
 	} else if err != nil {
-		return resolve.Problemf(v1alpha1.ReasonInvalidUserData, "%v", err)
+		return resolve.Problemf(v1alpha1.ReasonInvalidSpec, "%v", err)
 	}
 	content.Data[keyUserData] = userData
 	if err := content.seal(); err != nil {

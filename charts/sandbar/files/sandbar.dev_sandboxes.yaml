@@ -807,8 +807,9 @@ spec:
                     x-kubernetes-validations:
                     - message: 'a port is listed twice with the same protocol: remove
                         one'
-                      rule: self.all(p, self.exists_one(q, q.port == p.port && q.?protocol.orValue('TCP')
-                        == p.?protocol.orValue('TCP')))
+                      rule: self.all(p, self.exists_one(q, q.port == p.port && (has(q.protocol)
+                        && q.protocol == 'UDP') == (has(p.protocol) && p.protocol
+                        == 'UDP')))
                 type: object
               networkData:
                 description: 'A cloud-init network configuration. Default: DHCP. Immutable.'
@@ -1411,8 +1412,7 @@ spec:
                                 x-kubernetes-validations:
                                 - message: 'give one public key on one line, as in
                                     a .pub file: ssh-ed25519 AAAA... comment'
-                                  rule: self.matches('^\\s*([^\\r\\n]* )?(ssh|ecdsa|sk)-[^\\s]+
-                                    [^\\r\\n]+\\s*$')
+                                  rule: self.matches('(ssh|ecdsa)-') && !self.matches('[\\r\\n].')
                               maxItems: 16
                               type: array
                               x-kubernetes-list-type: atomic
@@ -1497,8 +1497,7 @@ spec:
                   x-kubernetes-validations:
                   - message: 'give one public key on one line, as in a .pub file:
                       ssh-ed25519 AAAA... comment'
-                    rule: self.matches('^\\s*([^\\r\\n]* )?(ssh|ecdsa|sk)-[^\\s]+
-                      [^\\r\\n]+\\s*$')
+                    rule: self.matches('(ssh|ecdsa)-') && !self.matches('[\\r\\n].')
                 maxItems: 64
                 type: array
                 x-kubernetes-list-type: atomic
@@ -1579,37 +1578,47 @@ spec:
             - fieldPath: .templateRef
               message: 'templateRef cannot be changed, added or removed: delete the
                 Sandbox and create it again, or edit the template and change spec.revision'
-              rule: self.?templateRef.?name == oldSelf.?templateRef.?name
+              rule: 'has(self.templateRef) ? has(oldSelf.templateRef) && self.templateRef.name
+                == oldSelf.templateRef.name : !has(oldSelf.templateRef)'
             - fieldPath: .machine.image
               message: 'machine.image cannot be changed, added or removed: delete
                 the Sandbox and create it again; claims in machine.volumes keep their
                 data'
-              rule: self.?machine.?image == oldSelf.?machine.?image
+              rule: 'has(self.machine) && has(self.machine.image) ? has(oldSelf.machine)
+                && has(oldSelf.machine.image) && self.machine.image == oldSelf.machine.image
+                : !(has(oldSelf.machine) && has(oldSelf.machine.image))'
             - fieldPath: .machine.architecture
               message: 'machine.architecture cannot be changed, added or removed:
                 delete the Sandbox and create it again'
-              rule: self.?machine.?architecture == oldSelf.?machine.?architecture
+              rule: 'has(self.machine) && has(self.machine.architecture) ? has(oldSelf.machine)
+                && has(oldSelf.machine.architecture) && self.machine.architecture
+                == oldSelf.machine.architecture : !(has(oldSelf.machine) && has(oldSelf.machine.architecture))'
             - fieldPath: .machine.disk
               message: 'machine.disk cannot be changed, added or removed: add a claim
                 to machine.volumes for more room, or delete the Sandbox and create
                 it again'
               rule: 'has(self.machine) && has(self.machine.disk) ? has(oldSelf.machine)
-                && has(oldSelf.machine.disk) && self.machine.disk.?storageClassName
-                == oldSelf.machine.disk.?storageClassName && quantity(string(self.machine.disk.size)).compareTo(quantity(string(oldSelf.machine.disk.size)))
+                && has(oldSelf.machine.disk) && (has(self.machine.disk.storageClassName)
+                ? self.machine.disk.storageClassName : '''') == (has(oldSelf.machine.disk.storageClassName)
+                ? oldSelf.machine.disk.storageClassName : '''') && quantity(string(self.machine.disk.size)).compareTo(quantity(string(oldSelf.machine.disk.size)))
                 == 0 : !oldSelf.?machine.?disk.hasValue()'
             - fieldPath: .agent
               message: 'agent.mode cannot be changed, added or removed: delete the
                 Sandbox and create it again'
-              rule: self.?agent.?mode == oldSelf.?agent.?mode
+              rule: 'has(self.agent) && has(self.agent.mode) ? has(oldSelf.agent)
+                && has(oldSelf.agent.mode) && self.agent.mode == oldSelf.agent.mode
+                : !(has(oldSelf.agent) && has(oldSelf.agent.mode))'
             - fieldPath: .userData
               message: 'userData cannot be changed, added or removed, because cloud-init
                 runs it only once: put the change in recipe.steps, or delete the Sandbox
                 and create it again'
-              rule: self.?userData == oldSelf.?userData
+              rule: 'has(self.userData) ? has(oldSelf.userData) && self.userData ==
+                oldSelf.userData : !has(oldSelf.userData)'
             - fieldPath: .networkData
               message: 'networkData cannot be changed, added or removed, because cloud-init
                 applies it only once: delete the Sandbox and create it again'
-              rule: self.?networkData == oldSelf.?networkData
+              rule: 'has(self.networkData) ? has(oldSelf.networkData) && self.networkData
+                == oldSelf.networkData : !has(oldSelf.networkData)'
           status:
             default: {}
             description: What Sandbar last observed.
@@ -1690,7 +1699,8 @@ spec:
                 format: date-time
                 type: string
               image:
-                description: The VM's image, which may be the template's.
+                description: The image that the VM boots, whether the spec or the
+                  template named it.
                 type: string
               importedPercent:
                 description: The furthest that the import of a persistent root has
@@ -1810,7 +1820,8 @@ spec:
                 type: array
                 x-kubernetes-list-type: atomic
               userDataRan:
-                description: Whether the agent says that the user-data has completed.
+                description: 'The agent''s userdata_ran: the user-data, and the recipe
+                  if there is one, have completed on this disk.'
                 type: boolean
               virtualMachine:
                 description: The name of the VirtualMachine, and of the Secret that

@@ -788,8 +788,9 @@ spec:
                     x-kubernetes-validations:
                     - message: 'a port is listed twice with the same protocol: remove
                         one'
-                      rule: self.all(p, self.exists_one(q, q.port == p.port && q.?protocol.orValue('TCP')
-                        == p.?protocol.orValue('TCP')))
+                      rule: self.all(p, self.exists_one(q, q.port == p.port && (has(q.protocol)
+                        && q.protocol == 'UDP') == (has(p.protocol) && p.protocol
+                        == 'UDP')))
                 type: object
               networkData:
                 description: 'A cloud-init network configuration. Default: DHCP. Immutable.'
@@ -1385,8 +1386,7 @@ spec:
                                 x-kubernetes-validations:
                                 - message: 'give one public key on one line, as in
                                     a .pub file: ssh-ed25519 AAAA... comment'
-                                  rule: self.matches('^\\s*([^\\r\\n]* )?(ssh|ecdsa|sk)-[^\\s]+
-                                    [^\\r\\n]+\\s*$')
+                                  rule: self.matches('(ssh|ecdsa)-') && !self.matches('[\\r\\n].')
                               maxItems: 16
                               type: array
                               x-kubernetes-list-type: atomic
@@ -1466,8 +1466,7 @@ spec:
                   x-kubernetes-validations:
                   - message: 'give one public key on one line, as in a .pub file:
                       ssh-ed25519 AAAA... comment'
-                    rule: self.matches('^\\s*([^\\r\\n]* )?(ssh|ecdsa|sk)-[^\\s]+
-                      [^\\r\\n]+\\s*$')
+                    rule: self.matches('(ssh|ecdsa)-') && !self.matches('[\\r\\n].')
                 maxItems: 64
                 type: array
                 x-kubernetes-list-type: atomic

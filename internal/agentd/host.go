@@ -1,0 +1,122 @@
+package agentd
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"syscall"
+	"time"
+
+	"sandbar.dev/sandbar/agent"
+	"sandbar.dev/sandbar/internal/journal"
+	"sandbar.dev/sandbar/internal/version"
+)
+
+const (
+	runDir          = "run/sandbar"
+	volumeErrorFile = runDir + "/volume-error"
+
+	// maxValue bounds each text that is read from a file.
+	maxValue = 8 << 10
+	// fullBelow is the free space under which a disk counts as full.
+	fullBelow    = 4 << 20
+	startTimeout = time.Minute
+)
+
+// Host is the machine that the agent runs on.
+type Host struct {
+	root      string
+	cloudInit cloudInitRecord
+}
+
+// NewHost returns the Host whose files are under root, which is "/" outside tests.
+func NewHost(root string) *Host { return &Host{root: root} }
+
+func (h *Host) path(name string) string { return filepath.Join(h.root, name) }
+
+func (h *Host) exists(name string) bool {
+	_, err := os.Stat(h.path(name))
+	return err == nil
+}
+
+func (h *Host) bootID() string {
+	id, _ := readValue(h.path("proc/sys/kernel/random/boot_id"))
+	return id
+}
+
+// Observe implements Guest. It reads in the order in which things happen, so that a later part is never the older:
+// cloud-init starts the recipe, and a recipe stamps the readiness files.
+func (h *Host) Observe() agent.Status {
+	var status agent.Status
+	status.BootID = h.bootID()
+	status.CloudInit = h.observeCloudInit(status.BootID)
+	status.VolumeError, _ = readValue(h.path(volumeErrorFile))
+	var err error
+	if status.Recipe, err = journal.Read(h.root); err != nil {
+		status.JournalError = err.Error()
+	}
+	status.Readiness = h.readiness()
+	status.Hostname, _ = os.Hostname()
+	status.AgentVersion = version.Version
+	cloudInitRan := status.CloudInit.Done && len(status.CloudInit.Errors) == 0
+	status.UserDataRan = h.marked() || cloudInitRan && status.Recipe == nil
+
+	var disk syscall.Statfs_t
+	status.DiskFull = syscall.Statfs(h.path("var/lib"), &disk) == nil && disk.Blocks > 0 && disk.Bfree*uint64(disk.Bsize) < fullBelow
+	return status
+}
+
+// Start implements Guest. The script is put in memory first, so that it can report a full disk by itself.
+func (h *Host) Start(ctx context.Context, script io.Reader) error {
+	if err := os.MkdirAll(h.path(runDir), 0o755); err != nil {
+		return err
+	}
+	file, err := os.CreateTemp(h.path(runDir), "delivery-")
+	if err != nil {
+		return err
+	}
+	defer os.Remove(file.Name())
+	_, err = io.Copy(file, script)
+	if err = errors.Join(err, file.Close()); err != nil {
+		return fmt.Errorf("cannot save the script: %w", err)
+	}
+
+	// A client that leaves must not cut the hand-over in half.
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), startTimeout)
+	defer cancel()
+	// The agent is shielded from the OOM killer, and the recipe must not inherit that.
+	start := exec.CommandContext(ctx, "sh", "-c", `echo 0 >/proc/self/oom_score_adj; exec sh "$0" --detach`, file.Name())
+	start.WaitDelay = time.Second
+	if output, err := start.CombinedOutput(); err != nil {
+		return fmt.Errorf("the script did not start (%w): %s", err, bytes.TrimSpace(output))
+	}
+	return nil
+}
+
+// readValue returns a file's trimmed text, or "" if there is no such file. Anyone in the guest may have made the
+// file, so it neither blocks on a FIFO nor reads without end.
+func readValue(path string) (string, error) {
+	data, err := readRegular(path, maxValue)
+	return strings.TrimSpace(string(data)), err
+}
+
+func readRegular(path string, limit int64) ([]byte, error) {
+	file, err := os.OpenFile(path, os.O_RDONLY|syscall.O_NONBLOCK|syscall.O_NOCTTY, 0)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, nil
+	} else if err != nil {
+		return nil, err
+	}
+	defer file.Close()
+	if info, err := file.Stat(); err != nil || !info.Mode().IsRegular() {
+		return nil, fmt.Errorf("%s is not a regular file", path)
+	}
+	return io.ReadAll(io.LimitReader(file, limit))
+}

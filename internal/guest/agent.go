@@ -1,0 +1,123 @@
+package guest
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"net/http"
+	"strings"
+	"time"
+
+	"golang.org/x/time/rate"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
+	"sandbar.dev/sandbar/agent"
+	"sandbar.dev/sandbar/internal/metrics"
+)
+
+// A guest that changes without pause is read this often, after a burst.
+const (
+	readsPerSecond = 10
+	readBurst      = 20
+)
+
+var errStopping = errors.New("the agent has stopped: the guest is shutting down or rebooting")
+
+// poll asks the agent once. last is nil when the previous attempt failed; otherwise poll may wait up to wait for a change.
+type poll func(ctx context.Context, last *agent.Status, wait time.Duration) (agent.Status, error)
+
+func (w *watch) longPoll(ctx context.Context, last *agent.Status, wait time.Duration) (agent.Status, error) {
+	if last == nil {
+		return w.client.Status(ctx, "", 0)
+	}
+	return w.client.Status(ctx, last.Version, wait)
+}
+
+func (w *watch) shortPoll(ctx context.Context, last *agent.Status, wait time.Duration) (agent.Status, error) {
+	if last != nil {
+		interval := w.poller.timing.interval
+		if last.Readiness != nil && last.Readiness.State == agent.StateReady {
+			interval = w.poller.timing.settledInterval
+		}
+		w.sleep(min(interval, wait))
+	}
+	health, err := w.client.Health(ctx)
+	if readiness := health.Readiness; readiness != nil {
+		if readiness.State = strings.ToLower(strings.TrimSpace(readiness.State)); readiness.State == "" {
+			health.Readiness = nil
+		}
+	}
+	return agent.Status{Health: health}, err
+}
+
+func (w *watch) pollAgent(ask poll) {
+	defer w.client.Close()
+	timing := w.poller.timing
+	live := liveness{silence: timing.silence, heard: time.Now()}
+	settler := settler{patience: timing.settle}
+	limiter := rate.NewLimiter(readsPerSecond, readBurst)
+	var last *agent.Status
+	// The first wait is of any length, so that guests found at the same moment are not polled in step for ever.
+	wait := rand.N(timing.longPoll)
+	for limiter.Wait(w.ctx) == nil {
+		ctx, cancel := w.attempt(live.patience(timing.longPoll + timing.slack))
+		status, err := ask(ctx, last, wait)
+		cancel()
+		if err == nil && status.Stopping {
+			err, live.contact = errStopping, Down
+		}
+		if err != nil {
+			last = nil
+			w.failed(&live, err)
+			w.sleep(live.backoff())
+			continue
+		}
+		live.answered()
+		last, wait = &status, timing.longPoll
+		settled, again := settler.settle(status, time.Now())
+		if again > 0 {
+			wait = again
+			continue
+		}
+		settled.Version, settled.AgentUptimeSec = "", 0
+		w.publish(func(r *Report) { r.Agent, r.Trouble, r.Status = Up, "", settled })
+	}
+}
+
+func (w *watch) attempt(limit time.Duration) (context.Context, context.CancelFunc) {
+	ctx, cancel := context.WithTimeout(w.ctx, limit)
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.interrupt = cancel
+	return ctx, cancel
+}
+
+func (w *watch) failed(live *liveness, err error) {
+	if w.ctx.Err() != nil {
+		return
+	}
+	w.client.Close()
+	if live.contact == Up {
+		metrics.PollErrors.Inc()
+	}
+	if live.failed(); live.contact != Up {
+		w.publish(func(r *Report) { r.Agent, r.Trouble, r.Status = live.contact, describe(err), agent.Status{} })
+	}
+}
+
+// describe puts every failure of the network in the same words, so that a guest that is down causes no writes.
+func describe(err error) string {
+	var reply *agent.ReplyError
+	switch {
+	case errors.Is(err, agent.ErrWrongKey):
+		return "what answers at the VM's address does not have this VM's keys"
+	case errors.As(err, &reply):
+		return fmt.Sprintf("the agent replies %d %s", reply.StatusCode, http.StatusText(reply.StatusCode))
+	case errors.Is(err, agent.ErrBadReply):
+		return "the agent gives a " + err.Error()
+	case errors.Is(err, errStopping), apierrors.IsForbidden(err):
+		return err.Error()
+	}
+	return "the agent does not answer"
+}

@@ -1,0 +1,69 @@
+package guest
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"sandbar.dev/sandbar/agent"
+	"sandbar.dev/sandbar/api/v1alpha1"
+)
+
+const deliveryTimeout = 2 * time.Minute
+
+// lacks reports whether a guest needs the target's script. That one rule gives live edits, retries and warm starts,
+// and rescues a recipe that the user's user-data displaced.
+func lacks(status agent.Status, target Target) bool {
+	if target.Mode != v1alpha1.AgentManaged || target.Delivery == 0 || !status.CloudInit.Done {
+		return false
+	}
+	recipe := status.Recipe
+	return recipe == nil || recipe.Machine != target.Name || max(recipe.Accepted, recipe.Delivery-1) < target.Delivery
+}
+
+// deliverIfNeeded is called with the lock held.
+func (w *watch) deliverIfNeeded() {
+	if w.ctx.Err() != nil || w.report.Agent != Up || !lacks(w.report.Status, w.target) || w.target.Script == nil {
+		return
+	}
+	if !w.delivering && w.justSent != w.target.Delivery {
+		w.delivering, w.justSent = true, w.target.Delivery
+		go w.deliver(w.target)
+	}
+}
+
+func (w *watch) deliver(target Target) {
+	failure := w.send(target)
+	w.publish(func(r *Report) {
+		w.delivering = false
+		if w.target.Delivery == target.Delivery {
+			r.DeliveryError = failure
+		}
+	})
+	// The same script is not sent again before the guest has had time to show it. A newer one need not wait.
+	w.sleep(w.poller.timing.settledInterval)
+	w.publish(func(*Report) {
+		if w.justSent == target.Delivery {
+			w.justSent = 0
+		}
+	})
+}
+
+// send returns why it failed, or "".
+func (w *watch) send(target Target) string {
+	ctx, cancel := context.WithTimeout(w.ctx, deliveryTimeout)
+	defer cancel()
+	script, err := target.Script(ctx)
+	if err != nil {
+		return "cannot read the script from the VM's Secret: " + err.Error()
+	}
+	defer w.client.Close() // the long poll has the other connection
+	switch err := w.client.Deliver(ctx, script); {
+	case err == nil:
+		return ""
+	case errors.As(err, new(*agent.ReplyError)):
+		return err.Error()
+	default:
+		return describe(err)
+	}
+}

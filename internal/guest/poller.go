@@ -1,0 +1,106 @@
+package guest
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	"k8s.io/apimachinery/pkg/types"
+
+	"sandbar.dev/sandbar/agent"
+	"sandbar.dev/sandbar/api/v1alpha1"
+)
+
+// Target is one running instance, and what it should be running.
+type Target struct {
+	Address
+	Instance    types.UID
+	Mode        v1alpha1.AgentMode
+	Credentials agent.Credentials
+	// SSH asks for port 22 to be probed too.
+	SSH bool
+	// Delivery is the number of the script that the guest should have, or 0.
+	Delivery int64
+	// Script fetches that script. While it is nil, none is sent.
+	Script func(context.Context) ([]byte, error)
+	// Wake is called when the Report changes. It must not block.
+	Wake func()
+}
+
+// timing is fixed in the product, and shortened by tests.
+type timing struct {
+	// silence is how long a guest may fail to answer before it is Down.
+	silence time.Duration
+	// longPoll is how long the agent may hold a request. A reply that is slack later leaves time for one more try.
+	longPoll, slack time.Duration
+	// interval paces what has no long poll, and settledInterval does so once it is ready.
+	interval, settledInterval time.Duration
+	// settle is how long a half-written state is given to be completed.
+	settle time.Duration
+}
+
+var realTiming = timing{
+	silence: 15 * time.Second, longPoll: 10 * time.Second, slack: 2 * time.Second,
+	interval: time.Second, settledInterval: 3 * time.Second, settle: 2 * time.Second,
+}
+
+// Poller keeps a Report on each instance, with goroutines of its own for each, so that no guest can delay another.
+type Poller struct {
+	dialer Dialer
+	timing timing
+	ctx    context.Context
+	stop   context.CancelFunc
+
+	mu      sync.Mutex
+	watches map[types.NamespacedName]*watch
+}
+
+// NewPoller returns a Poller that reaches guests through dialer.
+func NewPoller(dialer Dialer) *Poller {
+	ctx, stop := context.WithCancel(context.Background())
+	return &Poller{dialer: dialer, timing: realTiming, ctx: ctx, stop: stop, watches: map[types.NamespacedName]*watch{}}
+}
+
+// Start ends all polling when ctx ends.
+func (p *Poller) Start(ctx context.Context) error {
+	<-ctx.Done()
+	p.stop()
+	return nil
+}
+
+// Watch makes sure that target is polled, and returns at once with what is known of it.
+func (p *Poller) Watch(target Target) Report {
+	key := types.NamespacedName{Namespace: target.Namespace, Name: target.Name}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	w := p.watches[key]
+	if w != nil && w.instance != target.Instance {
+		w.stop()
+		w = nil
+	}
+	if w == nil {
+		w = newWatch(p, target)
+		p.watches[key] = w
+	}
+	return w.retarget(target)
+}
+
+// Forget stops polling the VM, and drops its Report.
+func (p *Poller) Forget(vm types.NamespacedName) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if w := p.watches[vm]; w != nil {
+		w.stop()
+		delete(p.watches, vm)
+	}
+}
+
+// ForgetInstance is Forget, unless the VM has another instance by now.
+func (p *Poller) ForgetInstance(vm types.NamespacedName, instance types.UID) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if w := p.watches[vm]; w != nil && w.instance == instance {
+		w.stop()
+		delete(p.watches, vm)
+	}
+}

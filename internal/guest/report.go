@@ -1,0 +1,30 @@
+package guest
+
+import "sandbar.dev/sandbar/agent"
+
+// Contact is whether something in a guest answers.
+type Contact int
+
+// The states of a Contact.
+const (
+	// Untried means that the first attempt has not ended.
+	Untried Contact = iota
+	// Trying means that no attempt has worked yet, but that it is too soon to call that silence.
+	Trying
+	// Up means that it answered within the silence limit.
+	Up
+	// Down means that it has been silent for too long, or has said that it is stopping.
+	Down
+)
+
+// Report is what is known of one instance. Its texts come from the guest, and are neither cleaned nor redacted.
+type Report struct {
+	Agent Contact
+	// Trouble says why the agent is not Up. It holds nothing that differs from one attempt to the next.
+	Trouble string
+	// Status is the agent's last word, while it is Up. An External agent fills in only Health.
+	Status agent.Status
+	// DeliveryError says why the guest did not take the script.
+	DeliveryError string
+	SSH           Contact
+}

@@ -1,0 +1,59 @@
+package guest
+
+import (
+	"bufio"
+	"context"
+	"io"
+	"strings"
+	"time"
+)
+
+const (
+	sshPort = 22
+	// maxGreeting allows for the lines that a server may send before its banner.
+	maxGreeting = 4 << 10
+)
+
+func (w *watch) probeSSH() {
+	timing := w.poller.timing
+	live := liveness{silence: timing.silence, heard: time.Now()}
+	for w.wantsSSH() {
+		pause := timing.settledInterval
+		if w.sendsBanner(live.patience(timing.silence / 3)) {
+			live.answered()
+		} else {
+			live.failed()
+			pause = live.backoff()
+		}
+		w.publish(func(r *Report) { r.SSH = live.contact })
+		if !w.sleep(pause) {
+			return
+		}
+	}
+}
+
+// wantsSSH also forgets the probe's result once it is no longer wanted, so that it cannot be believed later.
+func (w *watch) wantsSSH() bool {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if !w.target.SSH {
+		w.probingSSH, w.report.SSH = false, Untried
+	}
+	return w.probingSSH
+}
+
+func (w *watch) sendsBanner(limit time.Duration) bool {
+	ctx, cancel := context.WithTimeout(w.ctx, limit)
+	defer cancel()
+	conn, err := w.dial(sshPort)(ctx)
+	if err != nil {
+		return false
+	}
+	context.AfterFunc(ctx, func() { conn.Close() })
+	for lines := bufio.NewScanner(io.LimitReader(conn, maxGreeting)); lines.Scan(); {
+		if strings.HasPrefix(lines.Text(), "SSH-") {
+			return true
+		}
+	}
+	return false
+}

@@ -1,0 +1,102 @@
+package status
+
+import (
+	"fmt"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"sandbar.dev/sandbar/agent"
+	"sandbar.dev/sandbar/api/v1alpha1"
+	"sandbar.dev/sandbar/internal/guest"
+)
+
+func condition(kind string, holds bool, reason, message string) metav1.Condition {
+	status := metav1.ConditionFalse
+	if holds {
+		status = metav1.ConditionTrue
+	}
+	return metav1.Condition{Type: kind, Status: status, Reason: reason, Message: message}
+}
+
+// summary returns the conditions that clients wait on.
+func summary(v verdict) []metav1.Condition {
+	var conditions []metav1.Condition
+	if v.outcome != halted {
+		conditions = append(conditions, condition(v1alpha1.ConditionReady, v.outcome == ready, v.reason, v.message))
+	}
+	switch v.outcome {
+	case waiting:
+		conditions = append(conditions, condition(v1alpha1.ConditionReconciling, true, v.reason, v.message))
+	case stalled:
+		conditions = append(conditions, condition(v1alpha1.ConditionStalled, true, v.reason, v.message))
+	}
+	return append(conditions, condition(v1alpha1.ConditionSettled, v.outcome != waiting, v.reason, headline(v.message)))
+}
+
+// layers returns the conditions that say how each part is doing.
+func (o Observation) layers(b bootstrap, restarts int32) []metav1.Condition {
+	conditions := []metav1.Condition{o.machineRunning(restarts)}
+	if o.Goal.Mode != v1alpha1.AgentNone && !o.Lifetime.Halted() {
+		conditions = append(conditions, o.agentConnected())
+		if b.readiness != nil || len(o.Goal.Steps) > 0 || o.Goal.WaitFor == v1alpha1.WaitBootstrap {
+			conditions = append(conditions, bootstrapped(b))
+		}
+	}
+	if cause := o.Machine.RestartRequired; cause != "" && !o.Lifetime.Halted() {
+		message := filter{}.line(cause, maxLine) + "; set powerState to Stopped and then to Running"
+		if !o.Goal.PersistentRoot {
+			message += ", which resets the disk"
+		}
+		conditions = append(conditions, condition(v1alpha1.ConditionRestartRequired, true, "MachineEdited", message))
+	}
+	return conditions
+}
+
+func (o Observation) machineRunning(restarts int32) metav1.Condition {
+	switch machine := o.Machine; {
+	case o.Lifetime.Halted():
+		v := o.judgeHalt()
+		return condition(v1alpha1.ConditionMachineRunning, false, v.reason, v.message)
+	case !machine.Running:
+		return condition(v1alpha1.ConditionMachineRunning, false, machine.Reason, machine.Message)
+	}
+	message := "the VM is running"
+	if restarts > 0 {
+		message += "; " + Replaced(restarts, o.Goal.PersistentRoot)
+	}
+	return condition(v1alpha1.ConditionMachineRunning, true, v1alpha1.ReasonRunning, message)
+}
+
+// Replaced says that KubeVirt replaced the instance, and what that did to the root.
+func Replaced(restarts int32, persistentRoot bool) string {
+	if persistentRoot {
+		return fmt.Sprintf("its instance was replaced (restart %d), and kept its disk", restarts)
+	}
+	return fmt.Sprintf("its instance was replaced (restart %d), so its disk was reset and set up again", restarts)
+}
+
+func (o Observation) agentConnected() metav1.Condition {
+	switch {
+	case !o.Machine.Running:
+		return condition(v1alpha1.ConditionAgentConnected, false, v1alpha1.ReasonAgentUnreachable, "the VM is not running")
+	case o.Guest.Agent != guest.Up:
+		return condition(v1alpha1.ConditionAgentConnected, false, v1alpha1.ReasonAgentUnreachable, o.agentTrouble())
+	}
+	return condition(v1alpha1.ConditionAgentConnected, true, v1alpha1.ReasonConnected, "the agent answers")
+}
+
+func bootstrapped(b bootstrap) metav1.Condition {
+	if b.readiness == nil {
+		return condition(v1alpha1.ConditionBootstrapped, false, v1alpha1.ReasonPending, "no report from the guest")
+	}
+	reason := v1alpha1.ReasonPending
+	switch b.state() {
+	case agent.StateRunning:
+		reason = v1alpha1.ReasonRunning
+	case agent.StateReady:
+		reason = v1alpha1.ReasonReady
+	case agent.StateFailed:
+		reason = v1alpha1.ReasonFailed
+	}
+	return condition(v1alpha1.ConditionBootstrapped, reason == v1alpha1.ReasonReady, reason, b.summary())
+}

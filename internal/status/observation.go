@@ -1,0 +1,76 @@
+// Package status turns observations into conditions, a phase and a message. It is pure, and is told the time.
+package status
+
+import (
+	"time"
+
+	"sandbar.dev/sandbar/api/v1alpha1"
+	"sandbar.dev/sandbar/internal/guest"
+	"sandbar.dev/sandbar/internal/resolve"
+)
+
+// Observation is all that decides a Sandbox's status.
+type Observation struct {
+	Generation int64
+	Previous   v1alpha1.SandboxStatus
+	Placement  Placement
+	Lifetime   Lifetime
+	Goal       Goal
+	// Problem is what kept this generation from being applied, if anything did.
+	Problem *resolve.Problem
+	Machine Machine
+	// Guest is about Machine.Instance, and counts only while that runs.
+	Guest guest.Report
+}
+
+// Placement says which VM is the Sandbox's, and how it came to be.
+type Placement struct {
+	VirtualMachine, Pool, ColdStartReason string
+}
+
+// Goal is what the guest must reach.
+type Goal struct {
+	Image   string
+	Mode    v1alpha1.AgentMode
+	WaitFor v1alpha1.WaitMode
+	Timeout time.Duration
+	// Delivery is the number of the current script, or 0. A script without Steps brings only keys and a hostname.
+	Delivery int64
+	Steps    []Step
+
+	HasUserData, HasSecretUserData bool
+	PersistentRoot                 bool
+	TemplateGeneration             int64
+	// Secrets are texts to redact.
+	Secrets []string
+}
+
+// Step names one step of the goal.
+type Step struct {
+	Run  int32
+	Name string
+}
+
+// WaitsForSSH reports whether port 22 decides.
+func (g Goal) WaitsForSSH() bool {
+	return g.WaitFor == v1alpha1.WaitSSH || g.Mode == v1alpha1.AgentNone
+}
+
+// Machine is what KubeVirt says of the VM.
+type Machine struct {
+	// Running is set while an instance runs, is not paused and is not being ended.
+	Running bool
+	// Off is set when the VM is halted and no instance is left.
+	Off bool
+	// Instance is the UID of an instance that has started, and IP its address.
+	Instance, IP string
+
+	// Phase, Reason and Message say why it is not Running. Rejected means that waiting will not help.
+	Phase           v1alpha1.Phase
+	Reason, Message string
+	Rejected        bool
+
+	ImportedPercent int32
+	// RestartRequired says what waits for the next start.
+	RestartRequired string
+}

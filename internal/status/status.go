@@ -1,0 +1,141 @@
+package status
+
+import (
+	"slices"
+	"time"
+
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"sandbar.dev/sandbar/api/v1alpha1"
+	"sandbar.dev/sandbar/internal/guest"
+)
+
+const maxTimeline = 16
+
+// Compute returns the status, and when time alone will next change it, which is zero for never.
+func Compute(o Observation, now time.Time) (status v1alpha1.SandboxStatus, recheck time.Time) {
+	if !o.Machine.Running {
+		o.Guest = guest.Report{}
+	}
+	if o.awaitsFirstPoll() {
+		return o.Previous, o.expiry()
+	}
+	var b bootstrap
+	if o.Guest.Agent == guest.Up {
+		b = o.readBootstrap()
+	}
+	v := o.judge(b)
+
+	status = v1alpha1.SandboxStatus{
+		ObservedGeneration: o.Generation,
+		VirtualMachine:     o.Placement.VirtualMachine,
+		Pool:               o.Placement.Pool,
+		ColdStartReason:    o.Placement.ColdStartReason,
+		TemplateGeneration: o.Goal.TemplateGeneration,
+		Image:              o.Goal.Image,
+		UserDataRan:        o.Guest.Status.UserDataRan,
+		IP:                 o.Machine.IP,
+		StartedAt:          o.Lifetime.StartedAt,
+		ExpiresAt:          o.Lifetime.ExpiresAt,
+	}
+	o.trackInstance(&status)
+	o.trackAttempt(&status, v, now)
+	o.showGuest(&status, b)
+
+	recheck = o.expiry()
+	if v.outcome == waiting {
+		deadline := o.deadline(v, status.AttemptStartedAt.Time)
+		if !now.Before(deadline) {
+			v = o.overdue(v)
+		} else if recheck.IsZero() || deadline.Before(recheck) {
+			recheck = deadline
+		}
+	}
+	status.Phase = v.phase
+	if last := len(status.Timeline) - 1; last < 0 || status.Timeline[last].Phase != v.phase {
+		status.Timeline = append(status.Timeline, v1alpha1.PhaseStart{Phase: v.phase, StartedAt: *stamp(now)})
+		status.Timeline = status.Timeline[max(0, len(status.Timeline)-maxTimeline):]
+	}
+	status.Conditions = date(slices.Concat(summary(v), o.layers(b, status.Restarts)), o.Previous.Conditions, o.Generation, now)
+	return status, recheck
+}
+
+func (o Observation) expiry() time.Time {
+	if o.Lifetime.ExpiresAt == nil || o.Lifetime.Expired {
+		return time.Time{}
+	}
+	return o.Lifetime.ExpiresAt.Time
+}
+
+// unchanged reports whether the previous status is about this generation and this instance.
+func (o Observation) unchanged() bool {
+	return o.Previous.ObservedGeneration == o.Generation && o.Machine.Instance != "" && o.Previous.Instance == o.Machine.Instance
+}
+
+// awaitsFirstPoll reports whether a manager that has just started knows less than the status does. A guest that was
+// answering then gets the whole silence limit to answer again.
+func (o Observation) awaitsFirstPoll() bool {
+	was := func(condition string) bool { return meta.IsStatusConditionTrue(o.Previous.Conditions, condition) }
+	if !o.unchanged() || !o.Machine.Running || o.Lifetime.Halted() || !was(v1alpha1.ConditionMachineRunning) {
+		return false
+	}
+	undecided := func(contact guest.Contact, wasUp bool) bool {
+		return contact == guest.Untried || contact == guest.Trying && wasUp
+	}
+	return o.Goal.Mode != v1alpha1.AgentNone && undecided(o.Guest.Agent, was(v1alpha1.ConditionAgentConnected)) ||
+		o.Goal.WaitsForSSH() && undecided(o.Guest.SSH, was(v1alpha1.ConditionReady))
+}
+
+func (o Observation) trackInstance(status *v1alpha1.SandboxStatus) {
+	status.Instance, status.Restarts = o.Previous.Instance, o.Previous.Restarts
+	switch {
+	case o.Lifetime.Halted(): // the next instance is one that was asked for
+		status.Instance = ""
+	case o.Machine.Running && o.Machine.Instance != status.Instance:
+		if status.Instance != "" {
+			status.Restarts++
+		}
+		status.Instance = o.Machine.Instance
+	}
+}
+
+func (o Observation) trackAttempt(status *v1alpha1.SandboxStatus, v verdict, now time.Time) {
+	previous := o.Previous
+	lostReady := meta.IsStatusConditionTrue(previous.Conditions, v1alpha1.ConditionReady) && v.outcome != ready
+	// A stop that the ttl asks for has no edit to start its clock.
+	justExpired := o.Lifetime.Expired && previous.AttemptStartedAt.Before(o.Lifetime.ExpiresAt)
+	if previous.AttemptStartedAt == nil || previous.ObservedGeneration != o.Generation || lostReady || justExpired {
+		status.AttemptStartedAt = stamp(now)
+	} else {
+		status.AttemptStartedAt, status.Timeline = previous.AttemptStartedAt, slices.Clone(previous.Timeline)
+	}
+	// Only a new high counts, so an import that keeps starting over ends in Timeout.
+	if o.Machine.Instance == "" {
+		status.ImportedPercent = max(previous.ImportedPercent, o.Machine.ImportedPercent)
+	}
+	if status.ImportedPercent > previous.ImportedPercent {
+		status.AttemptStartedAt = stamp(now)
+	}
+}
+
+func (o Observation) showGuest(status *v1alpha1.SandboxStatus, b bootstrap) {
+	if o.Guest.Agent != guest.Up && o.unchanged() { // a silent guest's last word still helps whoever looks
+		status.Readiness, status.Steps, status.Progress = o.Previous.Readiness, o.Previous.Steps, o.Previous.Progress
+		return
+	}
+	status.Readiness = b.readiness
+	status.Steps, status.Progress = o.steps(b.journal)
+}
+
+// date stamps conditions with the generation, and with when each last changed its status.
+func date(conditions, previous []metav1.Condition, generation int64, now time.Time) []metav1.Condition {
+	for i := range conditions {
+		condition := &conditions[i]
+		condition.ObservedGeneration, condition.LastTransitionTime = generation, *stamp(now)
+		if before := meta.FindStatusCondition(previous, condition.Type); before != nil && before.Status == condition.Status {
+			condition.LastTransitionTime = before.LastTransitionTime
+		}
+	}
+	return conditions
+}

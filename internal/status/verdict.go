@@ -1,0 +1,195 @@
+package status
+
+import (
+	"cmp"
+	"fmt"
+	"regexp"
+	"strings"
+	"time"
+
+	"sandbar.dev/sandbar/agent"
+	"sandbar.dev/sandbar/api/v1alpha1"
+	"sandbar.dev/sandbar/internal/guest"
+	"sandbar.dev/sandbar/internal/resolve"
+)
+
+// referenceGrace is how long a missing object may take to appear, since GitOps tools apply in any order.
+const referenceGrace = 30 * time.Second
+
+type outcome int
+
+const (
+	waiting outcome = iota
+	ready
+	stalled
+	// halted is Stopped or Expired.
+	halted
+)
+
+// verdict is the one answer that the phase and the summary conditions all tell.
+type verdict struct {
+	outcome         outcome
+	phase           v1alpha1.Phase
+	reason, message string
+}
+
+func wait(phase v1alpha1.Phase, message string) verdict {
+	return verdict{waiting, phase, string(phase), message}
+}
+
+func fail(reason, message string) verdict {
+	return verdict{stalled, v1alpha1.PhaseFailed, reason, message}
+}
+
+// judge goes up the layers, and stops at the first that is not in order.
+func (o Observation) judge(b bootstrap) verdict {
+	switch machine := o.Machine; {
+	case o.Problem != nil:
+		return judgeProblem(o.Problem)
+	case o.Lifetime.Halted():
+		return o.judgeHalt()
+	case machine.Rejected:
+		return fail(v1alpha1.ReasonMachineRejected, machine.Message)
+	case !machine.Running:
+		return verdict{waiting, machine.Phase, machine.Reason, machine.Message}
+	}
+	v := o.judgeGuest(b)
+	if v.outcome != ready && o.Guest.Status.DiskFull {
+		first, rest, _ := strings.Cut(v.message, "\n")
+		v.message = strings.TrimSuffix(strings.TrimSuffix(first, ":")+" (the guest's disk is full)\n"+rest, "\n")
+	}
+	return v
+}
+
+func judgeProblem(problem *resolve.Problem) verdict {
+	message := filter{}.details(problem.Message)
+	switch reason := problem.Reason; reason {
+	case v1alpha1.ReasonReferenceNotFound, v1alpha1.ReasonKubeVirtMissing, v1alpha1.ReasonRequestFailed:
+		return verdict{waiting, v1alpha1.PhasePending, reason, message}
+	default:
+		return fail(reason, message)
+	}
+}
+
+func (o Observation) judgeHalt() verdict {
+	switch {
+	case !o.Machine.Off:
+		return wait(v1alpha1.PhaseStopping, "waiting for the guest to shut down")
+	case o.Lifetime.Stopped:
+		return verdict{halted, v1alpha1.PhaseStopped, string(v1alpha1.PhaseStopped), "powerState is Stopped"}
+	}
+	return verdict{halted, v1alpha1.PhaseExpired, string(v1alpha1.PhaseExpired),
+		"lifetime.ttl has passed: raise it, or set powerState to Stopped and then to Running"}
+}
+
+func (o Observation) judgeGuest(b bootstrap) verdict {
+	switch {
+	case b.state() == agent.StateFailed:
+		return fail(v1alpha1.ReasonBootstrapFailed, failure(b))
+	case b.stale:
+		return wait(v1alpha1.PhaseBootstrapping, b.summary())
+	case o.Goal.WaitsForSSH() && o.Guest.SSH != guest.Up:
+		return wait(v1alpha1.PhaseWaitingForSSH, "waiting for an SSH banner on port 22")
+	case o.Goal.WaitsForSSH():
+		return succeed("port 22 sends an SSH banner")
+	case o.Guest.Agent != guest.Up:
+		return wait(v1alpha1.PhaseWaitingForAgent, o.agentTrouble())
+	case o.Goal.WaitFor == v1alpha1.WaitAgent:
+		return succeed("the agent answers")
+	}
+	if v := o.judgeUserData(b); v.outcome != ready || o.Goal.WaitFor == v1alpha1.WaitUserData {
+		return v
+	}
+	switch {
+	case b.readiness == nil && o.Goal.WaitFor == v1alpha1.WaitBootstrap:
+		return wait(v1alpha1.PhaseBootstrapping, "waiting for the guest to write /var/lib/grain/readiness/state")
+	case b.readiness == nil:
+		return succeed("the guest is up")
+	case b.state() != agent.StateReady || !b.delivered:
+		return wait(v1alpha1.PhaseBootstrapping, b.summary())
+	case len(o.Goal.Steps) > 0:
+		return succeed("the recipe finished")
+	}
+	return succeed(b.summary())
+}
+
+func succeed(message string) verdict {
+	return verdict{ready, v1alpha1.PhaseReady, v1alpha1.ReasonReady, message}
+}
+
+// failure is the guest's error. A recipe's names its step; a script's own may not.
+func failure(b bootstrap) string {
+	r := b.readiness
+	message := cmp.Or(r.Error, r.Message, "the guest says failed, and gives no reason")
+	if r.Phase != "" && !strings.Contains(headline(message), r.Phase) {
+		return r.Phase + ": " + message
+	}
+	return message
+}
+
+func (o Observation) agentTrouble() string {
+	return filter{}.line(cmp.Or(o.Guest.Trouble, "the agent does not answer"), maxLine)
+}
+
+func (o Observation) judgeUserData(b bootstrap) verdict {
+	cloudInit := o.Guest.Status.CloudInit
+	done := cloudInit.Done
+	if o.Goal.Mode == v1alpha1.AgentExternal {
+		done = o.Guest.Status.UserDataRan || o.Goal.WaitFor != v1alpha1.WaitUserData
+	}
+	switch {
+	case len(cloudInit.Errors) > 0:
+		return fail(v1alpha1.ReasonUserDataFailed, o.cloudInitFailure(cloudInit.Errors))
+	case cloudInit.Interrupted && o.Goal.HasUserData:
+		return fail(v1alpha1.ReasonUserDataFailed, "the first boot ended before cloud-init had finished the user-data, and it does not resume: "+
+			"reboot with a recipe step or power_state instead, and create the Sandbox again")
+	case done:
+		return succeed("the user-data ran")
+	case b.state() == agent.StateRunning && o.Goal.WaitFor != v1alpha1.WaitUserData:
+		return wait(v1alpha1.PhaseBootstrapping, b.summary())
+	}
+	return wait(v1alpha1.PhaseWaitingForUserData, "waiting for cloud-init to finish")
+}
+
+// cloudInitModule matches the start of cloud-init's errors, which are Python tuples.
+var cloudInitModule = regexp.MustCompile(`^\('([-_a-z]+)',`)
+
+func (o Observation) cloudInitFailure(failures []string) string {
+	var lines []string
+	for _, text := range failures {
+		module := "an error"
+		if match := cloudInitModule.FindStringSubmatch(text); match != nil {
+			module, text = "module "+match[1], strings.TrimSuffix(text[len(match[0]):], ")")
+		}
+		// cloud-init quotes the user-data in its errors, in pieces that cannot be recognised.
+		if !o.Goal.HasSecretUserData {
+			module += ": " + filter{o.Goal.Secrets}.line(text, maxLine)
+		}
+		lines = append(lines, module)
+	}
+	return cut("cloud-init failed in "+strings.Join(lines, "\nand in "), maxDetails) + "\nsee kubectl sandbox logs --cloud-init"
+}
+
+// deadline is when a wait becomes a failure.
+func (o Observation) deadline(v verdict, attempt time.Time) time.Time {
+	if v.reason == v1alpha1.ReasonReferenceNotFound {
+		return attempt.Add(min(referenceGrace, o.Goal.Timeout))
+	}
+	return attempt.Add(o.Goal.Timeout)
+}
+
+func (o Observation) overdue(v verdict) verdict {
+	if v.reason == v1alpha1.ReasonReferenceNotFound {
+		return fail(v.reason, v.message)
+	}
+	message := fmt.Sprintf("timed out after %s in phase %s: %s", short(o.Goal.Timeout), v.phase, v.message)
+	if v.phase == v1alpha1.PhaseWaitingForAgent && o.Goal.Mode == v1alpha1.AgentManaged {
+		message += "\ncheck on the VM's console that the guest is alive and that the image runs cloud-init, which installs the agent"
+	}
+	return fail(v1alpha1.ReasonTimeout, message)
+}
+
+// short writes 10m for 10m0s.
+func short(d time.Duration) string {
+	return strings.NewReplacer("h0m0s", "h", "m0s", "m").Replace(d.String())
+}
