@@ -159,7 +159,7 @@ func (c *Cluster) installSandbar(ctx context.Context) error {
 	for _, args := range [][]string{
 		{"apply", "--server-side", "-k", "config/crd"},
 		{"apply", "--server-side", "-k", "config/rbac"},
-		{"wait", "--for=condition=Established", "-k", "config/crd"},
+		{"wait", "--for=condition=Established", "crd", "--all"},
 	} {
 		if output, err := c.Command(ctx, "kubectl", args...).CombinedOutput(); err != nil {
 			return fmt.Errorf("kubectl %v: %w\n%s", args, err, output)
