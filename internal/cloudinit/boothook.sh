@@ -121,10 +121,12 @@ command=$agent
 respawn_delay=1
 respawn_max=0
 depend() { after cloud-init-local net; }
-start_pre() { echo -900 >/proc/self/oom_score_adj || :; }
+start_pre() { echo -900 2>/dev/null >/proc/self/oom_score_adj || :; }
 "
 	rc-update -q add sandbar-agent default
-	detach rc-service --nodeps sandbar-agent "$action"
+	# After "--nodeps restart", OpenRC believes a running service to be stopped.
+	service='rc-service --nodeps sandbar-agent'
+	detach sh -c "[ $action = start ] || $service stop; $service start"
 }
 
 # volume_failed NAME WORDS...: the first failure of a boot is the one that is reported.

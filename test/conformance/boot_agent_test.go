@@ -85,3 +85,24 @@ func TestAgentServiceOnANewAndOnACopiedDisk(t *testing.T) {
 		g.expectWords("ls /etc/sandbar; systemctl is-enabled sandbar-agent || :", "disabled")
 	})
 }
+
+// No image here has both cloud-init and OpenRC, so the test plays cloud-init.
+func TestBoothookUnderOpenRC(t *testing.T) {
+	g := withOtherTools(t).nest("openrc.sh", "openrc-init")
+	g.awaitFile("/run/openrc/softlevel", "default")
+	in := cloudinit.Input{Machine: machineName, Agent: agentKeys("first"), Script: noteInOrder(t)}
+	g.sh("mkdir -p /var/lib/cloud/instance /run/cloud-init")
+	check(t, os.WriteFile(g.root()+"/var/lib/cloud/instance/user-data.txt", composeAsWritten(t, in), 0o600))
+	check(t, os.WriteFile(g.root()+"/usr/local/bin/sandbar-agent", []byte(standInAgent), 0o700))
+
+	g.runBoothook(in)
+	g.awaitFile("/agent.log", "start-0-first+client")
+	g.sh("test ! -e /var/lib/sandbar/boot/started; test -L /etc/runlevels/default/sandbar-agent; touch /run/cloud-init/result.json")
+	g.awaitFile("/order", "recipe")
+
+	g.sh(": >/agent.log; kill -KILL $(cat /run/agent.pid)")
+	g.awaitFile("/agent.log", "start-0-first+client")
+	g.awaitCommand("rc-service -q sandbar-agent status")
+	g.runBoothook(cloudinit.Input{Machine: "copy", Agent: agentKeys("copy")})
+	g.awaitFile("/agent.log", "start-0-first+client\nstop\nstart-0-copy+client")
+}
