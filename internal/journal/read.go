@@ -86,7 +86,7 @@ func readSettled(root string) (e entries, alive bool, err error) {
 		if text == previous {
 			return e, false, nil
 		}
-		if e, err = parse(text); err != nil || e.result != "" {
+		if e, err = parse(text); err != nil || e.result == agent.StateReady || e.result == agent.StateFailed {
 			return e, false, err
 		}
 		if alive, err = e.runner.alive(root); alive || err != nil {

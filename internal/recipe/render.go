@@ -60,6 +60,8 @@ func (s *script) describe() {
 			table = append(table, assign("id_"+n, id)+" "+assign("watch_"+n, watched(run, step)))
 		}
 	}
+	// An empty line would end the list, and a shell variable holds no NUL.
+	secrets := strings.FieldsFunc(strings.ReplaceAll(lines(d.Secrets), "\x00", ""), func(r rune) bool { return r == '\n' || r == '\r' })
 	longestSecret := 0
 	for _, secret := range d.Secrets {
 		longestSecret = max(longestSecret, len(secret))
@@ -71,7 +73,7 @@ func (s *script) describe() {
 		assign("ready_name", d.ReadyName),
 		assign("final_phase", FinalPhase),
 		assign("final_message", FinalMessage(d.Machine, d.Number)),
-		assign("secrets", strings.ReplaceAll(lines(d.Secrets), "\x00", "")),
+		assign("secrets", lines(secrets)),
 		assign("longest_secret", strconv.Itoa(longestSecret)),
 		assign("default_key_ids", keyIDs(d.SSHAuthorizedKeys)),
 		assign("ready_report", ReadyReport),

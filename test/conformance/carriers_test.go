@@ -5,6 +5,7 @@ import (
 
 	"sandbar.dev/sandbar/hack/guests"
 	"sandbar.dev/sandbar/hack/setup"
+	"sandbar.dev/sandbar/internal/recipe"
 )
 
 const (
@@ -93,7 +94,7 @@ func TestEveryKindLeavesTheSameStateByAnyCarrier(t *testing.T) {
 		"cloud-init on Debian 13": func(t *testing.T) guest { return seeded(t, setup.Debian13, d, "") },
 		"plain sh": func(t *testing.T) guest {
 			g := boot(t, setup.Debian12, guests.ContainerConfig{})
-			g.start(d, "sh") // the reboot ends it
+			g.exec(recipe.Render(d), "sh", "-c", "cat >/root/recipe.sh; setsid --fork sh /root/recipe.sh >/dev/null 2>&1")
 			return g
 		},
 	}

@@ -40,6 +40,8 @@ type guest struct {
 	t testing.TB
 	// last is the number of the last delivery that next returned.
 	last *int64
+	// nested, when set, is the name of a process whose namespaces and root stand for the guest.
+	nested string
 }
 
 // boot starts a guest and waits for the end of its boot. With no Seed it has no cloud-init.
@@ -93,6 +95,9 @@ func (g guest) exec(stdin []byte, argv ...string) guests.Result {
 	g.t.Helper()
 	ctx, cancel := context.WithTimeout(g.t.Context(), patience)
 	defer cancel()
+	if g.nested != "" {
+		argv = append([]string{"nsenter", "--mount", "--pid", "--root", "--wd", "--target", g.nestedPid()}, argv...)
+	}
 	result, err := g.Exec(ctx, bytes.NewReader(stdin), argv...)
 	check(g.t, err)
 	return result
@@ -133,7 +138,21 @@ func (g guest) root() string {
 	defer cancel()
 	root, err := g.Root(ctx)
 	check(g.t, err)
+	if g.nested != "" {
+		root += "/proc/" + g.nestedPid() + "/root"
+	}
 	return root
+}
+
+func (g guest) nestedPid() (pid string) {
+	g.t.Helper()
+	outer := g
+	outer.nested = ""
+	outer.eventually(g.nested, func() bool {
+		pid = strings.TrimSpace(outer.exec(nil, "pgrep", "--oldest", "--exact", g.nested).Stdout)
+		return pid != ""
+	})
+	return pid
 }
 
 // file returns a file's bytes, or "" if it cannot be read.

@@ -85,9 +85,9 @@ finish_delivery() {
 		true >>/var/lib/grain/userdata-ran
 		true >>/var/lib/grain-ready || fail_delivery 'cannot write /var/lib/grain-ready'
 		stamp_readiness ready "$final_phase" "$final_message" || fail_delivery "cannot write to $readiness_dir"
-		# Nothing would write the files again if a power cut kept the result and lost them.
-		sync -f "$readiness_dir"
 	fi
+	# Nothing would write the stamps or the host name again if a power cut kept the result and lost them.
+	flush_disks
 	trap '' TERM INT HUP
 	add_record 'result ready'
 	clean_up

@@ -35,7 +35,8 @@ has_attributes() {
 set_attributes() {
 	[ $(($2 & want_mode)) -eq "$2" ] || set_mode "$1" $(($2 & want_mode))
 	chown "${want_uid:-0}:${want_gid:-0}" "$1" || exit
-	set_mode "$1" "$want_mode"
+	# chown clears the setuid and setgid bits.
+	[ $(($2 & want_mode & 0777)) -eq "$want_mode" ] || set_mode "$1" "$want_mode"
 }
 
 set_mode() {
@@ -64,7 +65,8 @@ refuse_directory() {
 # Sets temporary to a new private file beside the path. An earlier one is left over from a power cut or a timeout.
 make_temporary() {
 	make_parents
-	rm -f "${path%/*}/.sandbar-$id".??????
+	set -- "${path%/*}/.sandbar-$id".??????
+	[ ! -e "$1" ] || rm -f "$@"
 	temporary=$(mktemp "${path%/*}/.sandbar-$id.XXXXXX") || exit
 	trap 'rm -f "$temporary"' EXIT
 }
@@ -80,6 +82,7 @@ fill_temporary() {
 move_into_place() {
 	leave_mark
 	mv -fT "$temporary" "$path" || exit
+	trap - EXIT
 	[ ! -e /sys/fs/selinux/enforce ] || restorecon "$path" || exit
 }
 
@@ -117,12 +120,21 @@ has_sum() {
 
 # Makes a file hold a text. Succeeds only if it had to write. usage: write_if_different PATH OWNER MODE TEXT
 write_if_different() {
-	[ ! -f "$1" ] || [ "$(cat "$1" && echo .)" != "$4." ] || return 1
+	read_text "$1"
+	[ "$file_text" != "$4" ] || return 1
 	want_file "$1" "$2" '' "$3"
 	refuse_directory
 	make_temporary
 	fill_temporary print_text "$4"
 	install_temporary
+}
+
+# Sets file_text, with no fork.
+read_text() {
+	file_text=''
+	[ -f "$1" ] || return 0
+	while IFS= read -r file_line; do file_text=$file_text$file_line$nl; done <"$1"
+	file_text=$file_text$file_line
 }
 
 print_text() {

@@ -41,6 +41,7 @@ add_record() {
 #   seen_ID      the clock when the step last ended well
 #   owed_ID      "yes" while a trigger is owed, even if the step that caused it has left the recipe
 #   done_ID      what a run step last succeeded with; the boot in which a reboot step last acted
+#   clone_ID     the clock when a git step last began with an empty directory
 #   run_INDEX    the delivery that last completed the run, and how its steps ended
 open_memory() {
 	m_clock=0 memory_lines=0
@@ -127,14 +128,32 @@ stamp_readiness() {
 	[ "$readiness_state" = "$1" ] || echo "$1" >"$readiness_dir/state"
 }
 
-# Takes the readiness files over, or clears them for a delivery that has no recipe.
+# Sets stamped_for to the machine whose recipe last used the readiness files, and stamps_present.
+read_stamp_claim() {
+	stamped_for='' stamps_present=''
+	[ ! -f "$state_dir/stamped" ] || read -r stamped_for stamps_present <"$state_dir/stamped"
+}
+
+# Takes the readiness files over, or clears our stamps for a delivery that has no recipe.
 claim_readiness() {
+	read_stamp_claim
 	if [ -n "$uses_protocol" ]; then
-		echo "$machine" >"$state_dir/stamped" && stamp_readiness running '' ''
-	elif [ -e "$state_dir/stamped" ]; then
-		(cd "$readiness_dir" && rm -f state phase message ready_name updated_at error)
-		rm "$state_dir/stamped"
+		# On the disk first, or after a power cut the recipe would wait for its own stamps as for another's.
+		if [ "$stamped_for $stamps_present" != "$machine yes" ]; then
+			echo "$machine yes" >"$state_dir/stamped" && sync "$state_dir/stamped" "$state_dir" || return
+		fi
+		stamp_readiness running '' ''
+	elif [ -n "$stamps_present" ]; then
+		# On a copied disk, the files may since have been written by this machine's own scripts.
+		if [ "$stamped_for" = "$machine" ] || ! has_newer_stamp; then
+			(cd "$readiness_dir" && rm -f state phase message ready_name updated_at error) 2>/dev/null
+		fi
+		echo "$stamped_for" >"$state_dir/stamped"
 	fi
+}
+
+has_newer_stamp() {
+	[ -n "$(find "$readiness_dir/state" -newer "$journal" 2>/dev/null)" ]
 }
 
 install_ready_report() {

@@ -1,6 +1,6 @@
 # shellcheck shell=sh disable=SC2034,SC2154 # variables are shared between the files; a test checks a whole script
 # How a script is accepted and started.
-#
+
 # The library is functions only, so that a script carries just those that it calls. The renderer adds
 # describe_delivery, configure_machine, perform_runs, and step_N and act_N for each step. Three descriptors stay open:
 # 7 locks the stored script, 9 locks the right to run, and 8 reads the disk's memory.
@@ -51,7 +51,7 @@ set_constants() {
 	state_dir=/var/lib/sandbar/recipe run_dir=/run/sandbar/recipe work_dir=/run/sandbar-step log_dir=/var/log/sandbar
 	readiness_dir=/var/lib/grain/readiness
 	journal=$state_dir/journal memory=$state_dir/memory ballast=$state_dir/ballast stored_script=$state_dir/script
-	position=0 subject='' try_count=0 try_pid='' stamped_second='' run_env='' marked='' run_index=''
+	position=0 subject='' try_count=0 try_pid='' stamped_second='' run_env='' marked='' run_index='' first_clock=0
 	read -r boot_id </proc/sys/kernel/random/boot_id
 }
 
@@ -180,11 +180,11 @@ await_cloud_init() {
 # Waits while the image's or the user's own script uses the readiness files. One that failed may still be repaired.
 await_other_bootstrap() {
 	[ -n "$uses_protocol" ] && [ -f "$readiness_dir/state" ] || return 0
-	if [ -s "$state_dir/stamped" ]; then
-		read -r stamped_for <"$state_dir/stamped"
+	read_stamp_claim
+	if [ -n "$stamped_for" ]; then
 		[ "$stamped_for" != "$machine" ] || return 0
 		# On a copied disk, the stamps are the other machine's unless they were written since.
-		[ -n "$(find "$readiness_dir/state" -newer "$journal")" ] || return 0
+		has_newer_stamp || return 0
 	fi
 	blank=''
 	while is_latest; do
@@ -209,6 +209,7 @@ report_killed_runner() {
 	end_stray_try
 	open_memory
 	read_clock
+	first_clock=$journal_clock
 	[ "$journal_position" -eq 0 ] || load_step "$journal_position"
 	stop_delivery killed
 }

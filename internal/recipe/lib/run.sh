@@ -32,6 +32,8 @@ reboot_guest() {
 	[ -d /run/systemd/system ] || [ -d /run/openrc ] || die 'only systemd or OpenRC can resume a recipe after a reboot'
 	leave_mark
 	printf '%s .\n' "done_$id $boot_id" "seen_$id $((m_clock + 1))" "owed_$id no" >>"$memory" || exit
+	# Said now, since a shutdown may kill the runner before it can.
+	echo 'result paused' >>"$journal" || exit
 	flush_disks
 	reboot || exit
 	sleep 300

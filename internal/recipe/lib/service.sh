@@ -30,11 +30,16 @@ respawn_delay=2
 respawn_max=0
 output_log=$log_dir/service-$1.log
 error_log=$log_dir/service-$1.log
-depend() { after net; }$nl"
+depend() { after net; }
+stop_pre() { group=\$(service_get_value child_pid) || :; }
+stop_post() { [ -z \"\$group\" ] || kill -s TERM -- \"-\$group\" 2>/dev/null || :; }$nl"
 	fi
 	need_service_manager
-	[ ! -e "$definition" ] || grep -qxF "$signature" "$definition" ||
-		die "$definition exists, and no service step wrote it: remove command, or choose another name"
+	read_text "$definition"
+	case $file_text in
+	'' | *"$signature"*) ;;
+	*) die "$definition exists, and no service step wrote it: remove command, or choose another name" ;;
+	esac
 	! write_if_different "$program" root 600 \
 		"export PATH=$PATH HOME=/root LANG=C.UTF-8$nl$run_env${step_env}exec $shell -c $2$nl" || triggered=yes
 	! write_if_different "$definition" root "$definition_mode" "$text" || triggered=yes
@@ -105,7 +110,11 @@ openrc_service() {
 	if [ -n "$enabled" ] && ! [ -e "$1" ]; then
 		leave_mark && rc-update add "$service" default || exit
 	elif [ -z "$enabled" ] && [ -e "$1" ]; then
-		leave_mark && rc-update --all delete "$service" || exit
+		leave_mark
+		for link; do
+			link=${link%/*}
+			rc-update delete "$service" "${link##*/}" || exit
+		done
 	fi
 	rc-service "$service" status >/dev/null 2>&1
 	case $started:$?:$triggered in

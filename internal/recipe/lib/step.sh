@@ -82,7 +82,7 @@ end_step() {
 describe_ending() {
 	read_clock
 	eval "mark=\${m_mark_$id:-0}"
-	ending="$1 $((now - step_began)) $((mark > ${first_clock:-$m_clock}))"
+	ending="$1 $((now - step_began)) $((mark > first_clock))"
 }
 
 try_until_done() {
@@ -160,11 +160,12 @@ describe_status() {
 	fi
 }
 
-# A kind calls this before it changes anything, so that no crash can come between a change and its mark.
+# A kind calls this before it changes anything, so that no crash can come between a change and its mark. Arguments
+# are further records for the memory.
 leave_mark() {
 	[ -z "$marked" ] && [ "$position" -gt 0 ] || return 0
 	marked=yes
-	set -- "clock $((m_clock + 1))" "mark_$id $((m_clock + 1))" "done_$id none"
+	set -- "clock $((m_clock + 1))" "mark_$id $((m_clock + 1))" "done_$id none" "$@"
 	later=$position
 	while [ $((later += 1)) -le "$step_count" ]; do
 		eval "later_id=\$id_$later later_watch=\$watch_$later"

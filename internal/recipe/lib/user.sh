@@ -34,9 +34,8 @@ create_account() {
 	: "${home:=/home/$account}"
 	[ -n "$shell" ] || choose_shell
 	leave_mark
-	# A volume that is mounted as the home starts out as root's, and useradd leaves it so.
-	adopt_home=''
-	if is_empty_directory "$home" && { [ -z "$system" ] || grep -qF " $home " /proc/mounts; }; then adopt_home=yes; fi
+	home_existed=''
+	[ ! -d "$home" ] || home_existed=yes
 	mkdir -p "${home%/*}/" || exit
 	# The password is *, not !: both match nothing, but sshd without PAM refuses keys for the second.
 	if has_shadow_tools; then
@@ -47,10 +46,25 @@ create_account() {
 		adduser -D -G "$account" -h "$home" -s "$shell" ${uid:+-u "$uid"} ${system:+-S} "$account" || exit
 		echo "$account:*" | chpasswd -e || exit
 	fi
-	[ -n "$adopt_home" ] || return 0
+	[ -z "$home_existed" ] || adopt_home
+}
+
+# A home that a volume or an earlier step has made is root's, and useradd leaves it so. The system's own directories,
+# which may serve as homes too, must stay root's.
+adopt_home() {
+	[ "$(stat -c %u "$home/")" = 0 ] || return 0
+	case $home in
+	/home/*) ;;
+	*) is_empty_directory "$home" && grep -qF " $home " /proc/mounts || return 0 ;;
+	esac
 	need_user "$account"
-	[ ! -d /etc/skel ] || cp -R /etc/skel/. "$home" || exit
-	chown -hR "$user_uid:$user_gid" "$home" || exit
+	for entry in /etc/skel/* /etc/skel/.[!.]*; do
+		copy=$home/${entry##*/}
+		if [ -e "$entry" ] && ! [ -e "$copy" ] && ! [ -L "$copy" ]; then
+			cp -RP "$entry" "$copy" && chown -hR "$user_uid:$user_gid" "$copy" || exit
+		fi
+	done
+	chown "$user_uid:$user_gid" "$home" || exit
 }
 
 change_account() {

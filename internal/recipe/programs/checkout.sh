@@ -1,11 +1,12 @@
 #!/bin/sh
 # Brings a checkout to a ref without discarding local work.
-# usage: checkout.sh fetch|switch PATH URL REF
+# usage: checkout.sh fetch|switch|overwrite PATH URL REF
 # fetch changes no file of the checkout, and exits with 10 when there is something for switch to do.
 set -eu
 action=$1 path=$2 url=$3 ref=$4
-export GIT_TERMINAL_PROMPT=0
-cd "$path"
+cd -P "$path"
+# With a damaged .git, git would otherwise work on a repository further up.
+export GIT_TERMINAL_PROMPT=0 GIT_CEILING_DIRECTORIES="${PWD%/*}/"
 
 die() {
 	printf '%s\n' "$*" >&2
@@ -89,18 +90,8 @@ refuse_local_commits() {
 switch() {
 	branch=$(git config sandbar.branch)
 	if [ -n "$branch" ]; then set -- -B "$branch" --track "refs/remotes/origin/$branch"; else set -- --detach refs/sandbar/target; fi
-	# A first checkout that a power cut interrupted has left files that are nobody's work.
-	if ! commit_of HEAD >/dev/null; then
-		if [ -e .git/sandbar-first-checkout ]; then
-			rm -f .git/index.lock
-			set -- --force "$@"
-		fi
-		: >.git/sandbar-first-checkout
-	fi
-	status=0
-	git checkout --quiet --no-overwrite-ignore "$@" -- || status=$?
-	rm -f .git/sandbar-first-checkout
-	[ "$status" -eq 0 ] || die "$path was left as it is, so that no local edit is lost"
+	[ "$action" != overwrite ] || set -- --force "$@"
+	git checkout --quiet --no-overwrite-ignore "$@" -- || die "$path was left as it is, so that no local edit is lost"
 	head=$(git rev-parse HEAD)
 	note_upstream
 	echo "checked out $head"
