@@ -63,7 +63,7 @@ func TestPartsComeAndGo(t *testing.T) {
 
 	first := c.Manager()
 	first.Stop()
-	if _, err := c.StartManager(ctx, ManagerOptions{Args: []string{"--no-such-flag"}}); err == nil || !strings.Contains(err.Error(), "-agent-image") {
+	if _, err := c.StartManager(ctx, ManagerOptions{Args: []string{"--no-such-flag"}}); err == nil || !strings.Contains(err.Error(), "exited with code 2") {
 		t.Errorf("a manager that cannot start gave %v", err)
 	}
 	requests, err := c.ManagerRequests()
@@ -78,7 +78,9 @@ func TestNothingOutlivesAKilledOwner(t *testing.T) {
 	if os.Getenv("CLUSTER_OWNER") != "" {
 		c, err := Start(t.Context(), Options{NoKubeVirt: true, NoSandbar: true})
 		check(t, err)
-		fmt.Println(c.etcd.Pid(), c.apiServer.Pid(), c.controllers.Pid())
+		litter, err := os.MkdirTemp(c.Dir, "litter")
+		check(t, err)
+		fmt.Println(litter, c.etcd.Pid(), c.apiServer.Pid(), c.controllers.Pid())
 		_, _ = io.Copy(io.Discard, os.Stdin)
 		return
 	}
@@ -92,7 +94,8 @@ func TestNothingOutlivesAKilledOwner(t *testing.T) {
 	check(t, err)
 	check(t, owner.Start())
 	line, _ := bufio.NewReader(stdout).ReadString('\n')
-	pids := strings.Fields(line)
+	litter, numbers, _ := strings.Cut(line, " ")
+	pids := strings.Fields(numbers)
 	if len(pids) != 3 || !alive(pids[0]) || !alive(pids[1]) || !alive(pids[2]) {
 		rest, _ := io.ReadAll(stdout)
 		t.Fatalf("the owner said %s%s", line, rest)
@@ -100,6 +103,15 @@ func TestNothingOutlivesAKilledOwner(t *testing.T) {
 	check(t, owner.Process.Kill())
 	_ = owner.Wait() // reports the kill
 	for slices.ContainsFunc(pids, alive) {
+		check(t, ctx.Err())
+		time.Sleep(20 * time.Millisecond)
+	}
+
+	next, err := claimSlot()
+	check(t, err)
+	check(t, next.release())
+	// Another test's cluster may be the one that is clearing it.
+	for _, err := os.Stat(litter); err == nil; _, err = os.Stat(litter) {
 		check(t, ctx.Err())
 		time.Sleep(20 * time.Millisecond)
 	}

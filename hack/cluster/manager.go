@@ -57,8 +57,10 @@ type Manager struct {
 
 // StartManager runs a manager, beside any that are running, and waits until it answers /healthz.
 func (c *Cluster) StartManager(ctx context.Context, opts ManagerOptions) (*Manager, error) {
-	if err := c.AddAgentImage(ctx, AgentImage); err != nil {
-		return nil, err
+	if c.Manager() == nil {
+		if err := c.AddAgentImage(ctx, AgentImage); err != nil {
+			return nil, err
+		}
 	}
 	if opts.Binary == "" {
 		path, err := Build(ctx, ManagerBinary)

@@ -19,28 +19,37 @@ type slot struct {
 	diskDir string
 }
 
-// claimSlot takes the first free slot, and clears away the files of an owner that was killed.
+// claimSlot takes the first free slot. On the way it clears out every slot whose owner was killed.
 func claimSlot() (*slot, error) {
+	var claimed *slot
 	for n := byte(100); n < 250; n++ {
-		lock, err := net.Listen("unix", fmt.Sprintf("@sandbar-cluster-%d", n))
-		if errors.Is(err, syscall.EADDRINUSE) {
-			continue
-		} else if err != nil {
-			return nil, err
-		}
 		name := fmt.Sprintf("sandbar-%d-%d", os.Geteuid(), n)
 		s := &slot{
-			lock:    lock,
 			pods:    netip.PrefixFrom(netip.AddrFrom4([4]byte{127, n, 0, 0}), 16),
 			ramDir:  filepath.Join("/dev/shm", name),
 			diskDir: filepath.Join(os.TempDir(), name),
 		}
-		if err := errors.Join(s.clear(), os.Mkdir(s.ramDir, 0o700), os.Mkdir(s.diskDir, 0o700)); err != nil {
-			return nil, errors.Join(err, lock.Close())
+		if _, err := os.Stat(s.ramDir); err != nil && claimed != nil {
+			continue
 		}
-		return s, nil
+		var err error
+		switch s.lock, err = net.Listen("unix", fmt.Sprintf("@sandbar-cluster-%d", n)); {
+		case errors.Is(err, syscall.EADDRINUSE):
+		case err != nil:
+			return nil, err
+		case claimed == nil:
+			claimed = s
+		default:
+			_ = s.release() // the next to claim it reports what is left
+		}
 	}
-	return nil, errors.New("150 local clusters are running on this host already")
+	if claimed == nil {
+		return nil, errors.New("150 local clusters are running on this host already")
+	}
+	if err := errors.Join(claimed.clear(), os.Mkdir(claimed.ramDir, 0o700), os.Mkdir(claimed.diskDir, 0o700)); err != nil {
+		return nil, errors.Join(err, claimed.lock.Close())
+	}
+	return claimed, nil
 }
 
 func (s *slot) clear() error { return errors.Join(os.RemoveAll(s.ramDir), os.RemoveAll(s.diskDir)) }

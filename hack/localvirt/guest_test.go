@@ -179,8 +179,8 @@ func BenchmarkQEMU(b *testing.B) {
 		l.awaitBoot()
 		b.StopTimer()
 		l.expectSSH(first.Status.Interfaces[0].IP)
-		l.expect("cd /dev/disk/by-id; mount -r virtio-agent /mnt; ls /mnt virtio-data virtio-scratch | xargs; df -BG --output=size / | tail -1",
-			"virtio-data virtio-scratch /mnt: sandbar-agent\n   4G")
+		l.expect("cd /dev/disk/by-id; mount -r virtio-agent /mnt; ls /mnt virtio-data virtio-scratch | xargs; df -BG --output=size / | xargs",
+			"virtio-data virtio-scratch /mnt: sandbar-agent\n1G-blocks 4G")
 		l.check(l.instance().Evict())
 		l.awaitRunning(first)
 		l.awaitBoot()

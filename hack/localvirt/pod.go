@@ -214,11 +214,18 @@ func (h *Host) deletePod(pod *corev1.Pod) {
 
 // podChanged ends the guest of a pod that someone has deleted or evicted.
 func (h *Host) podChanged(pod *corev1.Pod, gone bool) {
-	instance, err := h.Instance(pod.Namespace, pod.Annotations[virtv1.DomainAnnotation])
-	if err != nil || pod.DeletionTimestamp == nil && !gone {
+	if pod.DeletionTimestamp == nil && !gone {
 		return
 	}
-	if current := instance.currentPod(); current == nil || current.UID != pod.UID {
+	var current *corev1.Pod
+	instance, err := h.Instance(pod.Namespace, pod.Annotations[virtv1.DomainAnnotation])
+	if err == nil {
+		current = instance.currentPod()
+	}
+	if current == nil || current.UID != pod.UID {
+		if !gone && ptr.Deref(pod.DeletionGracePeriodSeconds, 0) > 0 {
+			go h.deletePod(pod.DeepCopy()) // nothing runs in it, and there is no kubelet to say so
+		}
 		return
 	}
 	instance.stop()
