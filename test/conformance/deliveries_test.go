@@ -108,7 +108,10 @@ func TestARunnerThatIsEndedHasFailed(t *testing.T) {
 
 func TestAFullDiskIsAFailureThatSaysSo(t *testing.T) {
 	t.Parallel()
-	g := boot(t, setup.Debian12, guests.ContainerConfig{RootSize: 48 << 20})
+	g := boot(t, setup.Debian12, guests.ContainerConfig{RootSize: 48 << 20, Files: map[string]guests.File{
+		// On a full disk, journald would free space of its own.
+		"/etc/systemd/journald.conf.d/volatile.conf": {Data: []byte("[Journal]\nStorage=volatile\n")},
+	}})
 	const clear = `[{name: clear, file: {path: /filler, state: Absent}}]`
 	g.detach(g.next(`[{name: fill, run: "cat /dev/zero >/filler"}]`))
 	g.await(*g.last).failed(`step "fill"`, "the disk is full")

@@ -96,6 +96,9 @@ func TestRunSteps(t *testing.T) {
 		g.await(*g.last).failed("step \"stuck\" timed out after 3s; last output:\nwaiting")
 		g.expect("pgrep -ax sleep | cut -d' ' -f2-", "sleep 7100")
 	})
+	t.Run("a step may empty /var/log", func(t *testing.T) {
+		g.in(t).apply(`[{name: tidy, run: "rm -rf /var/log/sandbar"}, {name: next, run: "echo heard; false"}]`).failed("heard")
+	})
 	t.Run("a volume that could not be mounted stops every step", func(t *testing.T) {
 		g := g.in(t)
 		g.sh("echo volume home was not mounted >/run/sandbar/volume-error")

@@ -1,6 +1,8 @@
 package conformance
 
 import (
+	"crypto/sha256"
+	"fmt"
 	"os"
 	"testing"
 
@@ -57,6 +59,14 @@ func TestBusyBox(t *testing.T) {
 	if got, want := g.run(d).failed().Error, "step \"strict\" failed with exit code 1; last output:\nkey [redacted]"; got != want {
 		t.Errorf("got %q, want %q", got, want)
 	}
+	outer := g
+	outer.nested = ""
+	outer.serve()
+	outer.sh("printf tool >/srv/www/tool")
+	g.apply(fmt.Sprintf(`
+		- {name: wget, file: {path: /srv/tool, url: "http://127.0.0.1:8000/tool", sha256: %x}}
+		- {name: su, runAs: daemon, run: 'echo $(cat /srv/tool) $(id -un) >/srv/app/who'}`, sha256.Sum256([]byte("tool")))).ready("wget", "su")
+	g.expect("cat /srv/app/who", "tool daemon")
 	g.apply(`[{name: slow, timeout: 1s, run: "(setsid sleep 7001 &); sleep 7002"}]`).failed("timed out after 1s")
 	g.expect(`ps | grep -c 'sleep 700[12]' || true`, "0")
 

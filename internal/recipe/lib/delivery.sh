@@ -38,7 +38,7 @@ open_journal() {
 apply_machine_settings() {
 	reset_step
 	id=machine log=$log_dir/machine.log subject='setting the host name and SSH keys'
-	true >"$log"
+	empty_log
 	try_once configure_machine || fail_with_output "$subject $problem"
 	subject=''
 }
@@ -166,6 +166,7 @@ fail_delivery() {
 
 # Prints the last lines of the log. Secrets are found before anything is cut, and may overlap.
 print_redacted_tail() {
+	[ -f "$log" ] || return 0
 	window=$((8192 + longest_secret)) torn=0
 	[ "$(wc -c <"$log")" -le "$window" ] || torn=$longest_secret
 	{ printf '%s\n' "$secrets" && tail -c "$window" "$log"; } | tr -d '\000' | awk -v torn="$torn" '

@@ -149,7 +149,7 @@ print_download() {
 	if command -v curl >/dev/null; then
 		with_step_env curl --fail --silent --show-error --location --globoff --connect-timeout 30 --speed-time 60 "$1"
 	elif command -v wget >/dev/null; then
-		with_step_env wget -q -T 60 -O - "$1" || die "wget could not download $1"
+		with_step_env wget -q -O - "$1" || die "wget could not download $1"
 	else
 		die 'a download needs curl or wget: add one to an earlier packages step'
 	fi

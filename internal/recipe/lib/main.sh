@@ -121,6 +121,7 @@ report_no_room() {
 	head -n 2 -- "$0" >"$stored_script"
 	register_runner
 	open_memory
+	claim_readiness
 	print_journal_head >"$journal"
 	fail_delivery 'the recipe could not be stored'
 }

@@ -33,11 +33,17 @@ perform_step() {
 		# Counted from the last step that ended, so that a step which brings the guest down cannot do so for ever.
 		[ "$journal_starts" -lt 3 ] ||
 			fail_delivery "$subject was interrupted by a restart $journal_starts times; to restart on purpose, use a reboot step"
-		true >"$log"
+		empty_log
 		add_record "begin $position"
 		try_until_done
 	fi
 	end_step
+}
+
+empty_log() {
+	# A step that tidies up /var/log may have removed it.
+	[ -d "$log_dir" ] || { mkdir -p "$log_dir" && chmod 700 "$log_dir"; }
+	true >"$log"
 }
 
 # Sets triggered. A step that began a change and did not end well is triggered too.
