@@ -24,7 +24,7 @@ const (
 	volumeErrorFile = runDir + "/volume-error"
 
 	// maxValue bounds each text that is read from a file.
-	maxValue = 8 << 10
+	maxValue = 4 << 10
 	// fullBelow is the free space under which a disk counts as full.
 	fullBelow    = 4 << 20
 	startTimeout = time.Minute
@@ -104,7 +104,7 @@ func (h *Host) Start(ctx context.Context, script io.Reader) error {
 // file, so it neither blocks on a FIFO nor reads without end.
 func readValue(path string) (string, error) {
 	data, err := readRegular(path, maxValue)
-	return strings.TrimSpace(string(data)), err
+	return strings.TrimSpace(strings.TrimPrefix(string(data), "\uFEFF")), err
 }
 
 func readRegular(path string, limit int64) ([]byte, error) {

@@ -51,7 +51,7 @@ func (o PoolObservation) judge(available int, now time.Time) verdict {
 		return v
 	}
 	if failed := o.Plan.Failed; failed != nil {
-		return fail(failed.Reason, fmt.Sprintf("spare %[1]s: %[2]s\nit is kept to be inspected: kubectl sandbox logs vm/%[1]s", failed.Name, failed.Message))
+		return fail(failed.Reason, fmt.Sprintf("a spare failed, and is kept for kubectl sandbox logs vm/%s; %s", failed.Name, failed.Message))
 	}
 	message := fmt.Sprintf("%d of %d spares are available", available, o.Replicas)
 	if available == o.Replicas && len(o.Plan.Keep) == o.Replicas {

@@ -68,8 +68,12 @@ func cut(text string, limit int) string {
 	return strings.ToValidUTF8(text[:limit-len(ellipsis)], "") + ellipsis
 }
 
-// headline is the first line of a message, for a column of kubectl get.
+// headline is a message in one line, for a column of kubectl get. Where the first line introduces a step's output, the
+// last line of that is what usually says why.
 func headline(message string) string {
-	line, _, _ := strings.Cut(message, "\n")
-	return cut(strings.TrimSuffix(line, ":"), maxLine)
+	line, rest, _ := strings.Cut(message, "\n")
+	if strings.HasSuffix(line, ":") {
+		line += " " + strings.TrimSpace(rest[strings.LastIndex(rest, "\n")+1:])
+	}
+	return cut(strings.TrimSpace(line), maxLine)
 }

@@ -54,9 +54,8 @@ func (o Observation) judge(b bootstrap) verdict {
 		return verdict{waiting, machine.Phase, machine.Reason, machine.Message}
 	}
 	v := o.judgeGuest(b)
-	if v.outcome != ready && o.Guest.Status.DiskFull {
-		first, rest, _ := strings.Cut(v.message, "\n")
-		v.message = strings.TrimSuffix(strings.TrimSuffix(first, ":")+" (the guest's disk is full)\n"+rest, "\n")
+	if v.outcome != ready && o.Guest.Status.DiskFull && !strings.Contains(v.message, "disk is full") {
+		v.message = "the guest's disk is full; " + v.message
 	}
 	return v
 }

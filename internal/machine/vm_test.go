@@ -1,0 +1,59 @@
+package machine
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+
+	"github.com/google/go-cmp/cmp"
+	"k8s.io/apimachinery/pkg/util/validation"
+	virtv1 "kubevirt.io/api/core/v1"
+
+	"sandbar.dev/sandbar/api/v1alpha1"
+	"sandbar.dev/sandbar/internal/resolve"
+)
+
+func machineSpec(t *testing.T, machine string) resolve.Spec {
+	t.Helper()
+	return resolve.Merge("lab", nil, *decode[v1alpha1.Blueprint](t, "machine: "+machine))
+}
+
+func TestNamesAreUniqueAndLeaveRoom(t *testing.T) {
+	long := strings.Repeat("a", maxStem-1) + "-" + strings.Repeat("b", 23)
+	if Name(long, "u1") == Name(long, "u2") {
+		t.Error("a recreated Sandbox would meet its predecessor's VM")
+	}
+	if faults := validation.IsDNS1035Label(RootDiskName(Name(long, "u1"))); faults != nil {
+		t.Error(faults)
+	}
+}
+
+func TestReshapeLeavesWhatOthersAdded(t *testing.T) {
+	before := machineSpec(t, "{image: i, podMetadata: {annotations: {old: x}}, volumes: [{name: old, mountPath: /old, claimName: c}]}")
+	vm := VirtualMachine(Owner{Namespace: "ns"}, "lab-0", before, &Pinned{Hostname: "lab"}, "agent:1")
+	template := vm.Spec.Template
+	template.ObjectMeta.Annotations["kubevirt.io/pci-topology-version"] = "v3"
+	template.Spec.Volumes = append(template.Spec.Volumes, virtv1.Volume{Name: "hotplugged"})
+	template.Spec.Domain.CPU.MaxSockets = 8
+	started := template.ObjectMeta.DeepCopy()
+	firmware := *template.Spec.Domain.Firmware
+
+	after := machineSpec(t, "{image: i, cpus: 2, volumes: [{name: new, mountPath: /new, emptyDisk: {size: 1Gi}}]}")
+	if !Follows(vm, before) || Follows(vm, after) || !StartedWith(started, before) || StartedWith(started, after) {
+		t.Fatal("an edit must show, and only an edit")
+	}
+	Reshape(vm, after)
+
+	var volumes []string
+	for _, volume := range template.Spec.Volumes {
+		volumes = append(volumes, volume.Name)
+	}
+	cpu, annotations := template.Spec.Domain.CPU, template.ObjectMeta.Annotations
+	got := fmt.Sprint(volumes, cpu.Sockets, cpu.MaxSockets, []string{annotations["old"], annotations["kubevirt.io/pci-topology-version"]})
+	if want := "[root cloudinit agent hotplugged volume-new] 2 8 [ v3]"; got != want || !Follows(vm, after) {
+		t.Errorf("got %s, want %s", got, want)
+	}
+	if diff := cmp.Diff(firmware, *template.Spec.Domain.Firmware); diff != "" {
+		t.Error(diff)
+	}
+}
