@@ -17,6 +17,7 @@ import (
 const (
 	keyFile       = "/etc/sandbar/agent.key"
 	clientKeyFile = "/etc/sandbar/client.pub"
+	grainAgent    = "/usr/local/bin/grain-agent"
 
 	// farewell is how long the last replies have to get out.
 	farewell      = time.Second
@@ -81,6 +82,11 @@ func secureServer(routes http.Handler) (*http.Server, error) {
 
 // servePlain serves scripts in the guest that were written for grain's agent.
 func servePlain(ctx context.Context, server *Server) {
+	// grain's own agent starts later in the boot than we do, and must find its port free.
+	if _, err := os.Stat(grainAgent); err == nil {
+		slog.Info("leaving plain HTTP to the image's agent", "path", grainAgent)
+		return
+	}
 	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", net.JoinHostPort("127.0.0.1", strconv.Itoa(agent.PlainPort)))
 	if err == nil {
 		err = (&http.Server{Handler: server.PlainRoutes(), ReadHeaderTimeout: headerTimeout}).Serve(listener)

@@ -105,13 +105,18 @@ func (m Machine) importing(volume *cdiv1.DataVolume) Machine {
 	if n, _ := fmt.Sscanf(string(volume.Status.Progress), "%d", &m.ImportedPercent); n == 1 {
 		awaited += fmt.Sprintf(" (%d%%)", m.ImportedPercent)
 	}
-	var causes []string
+	// The importer's error comes first: with a CSI driver, the claim stays unbound for the whole import.
+	var failure, unbound string
 	for _, condition := range volume.Status.Conditions {
-		if condition.Type != cdiv1.DataVolumeReady && condition.Status == corev1.ConditionFalse {
-			causes = append(causes, condition.Message)
+		switch {
+		case condition.Status != corev1.ConditionFalse:
+		case condition.Type == cdiv1.DataVolumeRunning:
+			failure = condition.Message
+		case condition.Type == cdiv1.DataVolumeBound && m.ImportedPercent == 0:
+			unbound = condition.Message
 		}
 	}
-	return m.waiting(v1alpha1.PhasePreparingDisk, "", awaited, causes...)
+	return m.waiting(v1alpha1.PhasePreparingDisk, "", awaited, failure, unbound)
 }
 
 func vmCondition(vm *virtv1.VirtualMachine, kind virtv1.VirtualMachineConditionType, status corev1.ConditionStatus) *virtv1.VirtualMachineCondition {

@@ -45,7 +45,7 @@ func TestKubeVirtsWordsArePassedOn(t *testing.T) {
 		"a crash loop between its tries": {vm: `{status: {printableStatus: Starting, startFailure: {consecutiveFailCount: 2}}}`, reason: "CrashLoopBackOff"},
 		"an import that fails": {
 			vm: `{}`, reason: "PreparingDisk", message: "(42%): unauthorized",
-			volume: `{status: {progress: 42.50%, conditions: [{type: Running, status: "False", message: unauthorized}]}}`,
+			volume: `{status: {progress: 42.50%, conditions: [{type: Bound, status: "False", message: PVC Pending}, {type: Running, status: "False", message: unauthorized}]}}`,
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
