@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"path/filepath"
 	"regexp"
+	"runtime/debug"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -72,6 +73,7 @@ func (p *plugin) copy(ctx context.Context, name string, move func(*agent.Client,
 	}
 	defer r.Close()
 	defer m.console.Live()
+	debug.SetGCPercent(25) // the heap is mostly a few large buffers, so collecting early is cheap
 	m.start, m.shown = time.Now(), time.Now()
 	job.Progress = m.update
 	job.Skipped = func(name string) {

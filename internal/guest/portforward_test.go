@@ -2,6 +2,7 @@ package guest
 
 import (
 	"context"
+	"fmt"
 	"io"
 	"net/http"
 	"net/http/httptest"
@@ -41,8 +42,12 @@ func TestPortForwardCarriesBytesAfterItsContextEnds(t *testing.T) {
 			return
 		}
 		conn := websocket.NetConn(context.Background(), socket, websocket.MessageBinary)
-		defer conn.Close()
+		defer socket.CloseNow()
 		_, _ = io.CopyN(conn, conn, 4)
+		go func() { _, _ = io.Copy(io.Discard, conn) }() // a pong is seen only by a reader
+		if err := socket.Ping(t.Context()); err != nil {
+			t.Errorf("no pong: %v", err)
+		}
 	})
 
 	ctx, cancel := context.WithCancel(t.Context())
@@ -67,14 +72,16 @@ func TestPortForwardNamesTheCauseOfARefusal(t *testing.T) {
 		want string
 		is   func(error) bool
 	}{
-		{403, `{"message":"ann cannot"}`, "get on virtualmachineinstances/portforward (API group subresources.kubevirt.io) in namespace team: ann cannot", apierrors.IsForbidden},
-		{409, `{"message":"VMI is paused"}`, "VM lab-x is paused", apierrors.IsConflict},
-		{400, `{"message":"no interfaces"}`, "no network interface", apierrors.IsBadRequest},
-		{404, "404 page not found", "is not running", apierrors.IsNotFound},
-		{500, `{"message":"connection refused"}`, "port 22 of VM lab-x: connection refused", apierrors.IsInternalError},
-		{503, "no healthy upstream", "503 Service Unavailable no healthy upstream", apierrors.IsServiceUnavailable},
+		{403, "ann cannot", "get on virtualmachineinstances/portforward (API group subresources.kubevirt.io) in namespace team: ann cannot", apierrors.IsForbidden},
+		{409, "VMI is paused", "VM lab-x is paused", apierrors.IsConflict},
+		{400, "no interfaces", "no network interface", apierrors.IsBadRequest},
+		{404, "not found", "is not running", apierrors.IsNotFound},
+		{500, "connection refused", "port 22 of VM lab-x: connection refused", apierrors.IsInternalError},
+		{503, "no endpoints", "ask KubeVirt to forward port 22 of VM lab-x: no endpoints", apierrors.IsServiceUnavailable},
 	} {
-		dialer := portForwardDialerFor(t, func(w http.ResponseWriter, _ *http.Request) { http.Error(w, test.body, test.code) })
+		dialer := portForwardDialerFor(t, func(w http.ResponseWriter, _ *http.Request) {
+			http.Error(w, fmt.Sprintf(`{"kind":"Status","apiVersion":"v1","code":%d,"message":%q}`, test.code, test.body), test.code)
+		})
 		_, err := dialer.Dial(t.Context(), Address{Namespace: "team", Name: "lab-x"}, 22)
 		if err == nil || !strings.Contains(err.Error(), test.want) || !test.is(err) {
 			t.Errorf("%d gave %v, want an API error with %q", test.code, err, test.want)

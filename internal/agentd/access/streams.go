@@ -22,6 +22,8 @@ const (
 	linger = time.Second
 	// grace is how long a command has to end by itself once its client has gone.
 	grace = 3 * time.Second
+	// maxPipeSize is the most that Linux lets a pipe hold by default.
+	maxPipeSize = 1 << 20
 )
 
 // streams are the agent's ends of a command's pipes or terminal.
@@ -95,13 +97,10 @@ func attachTerminal(cmd *exec.Cmd, size string) (*streams, error) {
 	return &streams{input: master, outputs: map[frame.Kind]*os.File{frame.Data: master}, terminal: true, child: []*os.File{tty}}, nil
 }
 
-// resize fails only on a terminal that has been closed, whose size no longer matters.
 func resize(master *os.File, columns, rows uint16) {
-	if raw, err := master.SyscallConn(); err == nil {
-		_ = raw.Control(func(fd uintptr) {
-			_ = unix.IoctlSetWinsize(int(fd), unix.TIOCSWINSZ, &unix.Winsize{Col: columns, Row: rows})
-		})
-	}
+	control(master, func(fd int) {
+		_ = unix.IoctlSetWinsize(fd, unix.TIOCSWINSZ, &unix.Winsize{Col: columns, Row: rows}) // a terminal takes any size
+	})
 }
 
 // feed passes on the client's input. A pipe is closed only by an End frame, so that a command cannot take the input
@@ -118,30 +117,38 @@ func (s *streams) feed(body io.Reader) {
 	}
 }
 
-// relay sends a command's output until it ends. A background process may hold it open for ever, so after the exit
-// relay spends only linger on waiting for more. Time spent on a slow client does not count, and loses nothing.
+// relay sends a command's output until it ends. A background process may hold it open for ever, so relay stops
+// waiting soon after the exit. What the pipe holds by then is still sent, so a slow client loses nothing.
 func relay(exited context.Context, from *os.File, to io.Writer) {
 	// Closing a pipe would end that background process at its next write.
 	defer func() { go discard(from) }()
-	woken := make(chan struct{})
+	armed := make(chan struct{})
 	context.AfterFunc(exited, func() {
-		_ = from.SetReadDeadline(time.Now()) // fails only when closed, which ends the read as well
-		close(woken)
+		_ = from.SetReadDeadline(time.Now().Add(linger)) // fails only when closed, which ends the read as well
+		close(armed)
 	})
 	buffer := make([]byte, 64<<10)
 	_, err := io.CopyBuffer(to, struct{ io.Reader }{from}, buffer)
-	<-woken
-	if !errors.Is(err, os.ErrDeadlineExceeded) {
-		return
-	}
-	for left := linger; left > 0; {
-		began := time.Now()
-		_ = from.SetReadDeadline(began.Add(left))
-		n, err := from.Read(buffer)
-		left -= time.Since(began)
-		if _, sendErr := to.Write(buffer[:n]); err != nil || sendErr != nil {
+	<-armed
+	for left := maxPipeSize; left > 0 && errors.Is(err, os.ErrDeadlineExceeded); {
+		n := readReady(from, buffer)
+		if _, err := to.Write(buffer[:n]); err != nil || n == 0 {
 			return
 		}
+		left -= n
+	}
+}
+
+// readReady reads what is there, without waiting and whatever the deadline.
+func readReady(from *os.File, buffer []byte) (n int) {
+	control(from, func(fd int) { n, _ = unix.Read(fd, buffer) })
+	return max(n, 0)
+}
+
+// control does nothing to a file that has been closed.
+func control(file *os.File, use func(fd int)) {
+	if raw, err := file.SyscallConn(); err == nil {
+		_ = raw.Control(func(fd uintptr) { use(int(fd)) })
 	}
 }
 

@@ -2,6 +2,7 @@ package view
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -84,7 +85,11 @@ func (p *Progress) Draw(now time.Time) {
 			frame := spinner[int(now.Sub(p.start)/(100*time.Millisecond))%len(spinner)]
 			elapsed := Duration(now.Sub(t.since).Truncate(time.Second))
 			lines = append(lines, fmt.Sprintf("%s%c %s %6s  %s", p.prefix(t), frame, pad(doing, nameColumn), elapsed, detail))
-		} else if activity := strings.TrimSuffix(doing+": "+detail, ": "); activity != t.activity {
+			continue
+		}
+		// Two states pass in a moment, and a line for them would be noise.
+		passing := !Current(t.sandbox) && now.Sub(t.since) < time.Second || Current(t.sandbox) && betweenSteps(t.sandbox.Status)
+		if activity := strings.TrimSuffix(doing+": "+detail, ": "); activity != t.activity && !passing {
 			t.activity = activity
 			p.say(t, activity, now)
 		}
@@ -153,4 +158,11 @@ func underWay(sandbox *v1alpha1.Sandbox) (doing, detail string) {
 		detail = ""
 	}
 	return doing, detail
+}
+
+func betweenSteps(status v1alpha1.SandboxStatus) bool {
+	next := slices.IndexFunc(status.Steps, func(step v1alpha1.StepStatus) bool {
+		return step.State == v1alpha1.StepPending || step.State == v1alpha1.StepRunning
+	})
+	return status.Phase == v1alpha1.PhaseBootstrapping && next > 0 && status.Steps[next].State == v1alpha1.StepPending
 }

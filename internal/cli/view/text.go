@@ -18,6 +18,9 @@ func Line(text string) string { return strings.Join(strings.Fields(status.Clean(
 // Duration is short, and only as exact as is useful.
 func Duration(d time.Duration) string {
 	d = max(d, 0)
+	if d > 0 && d < 100*time.Millisecond {
+		return "<0.1s"
+	}
 	if d < 10*time.Second && d%time.Second != 0 {
 		return fmt.Sprintf("%.1fs", d.Seconds())
 	}

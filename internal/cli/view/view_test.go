@@ -48,7 +48,7 @@ func play(t *testing.T, console *Console) {
 	progress := NewProgress(console, []string{"lab"}, epoch)
 	stale := sandbox(t, failed)
 	stale.Status.ObservedGeneration = 1
-	for i, s := range []*v1alpha1.Sandbox{stale, sandbox(t, running), sandbox(t, running), sandbox(t, failed)} {
+	for i, s := range []*v1alpha1.Sandbox{stale, stale, sandbox(t, running), sandbox(t, running), sandbox(t, failed)} {
 		now := epoch.Add(time.Duration(i) * 31 * time.Second)
 		progress.Update(0, s, now)
 		progress.Draw(now)
@@ -59,11 +59,11 @@ func play(t *testing.T, console *Console) {
 func TestProgressInAPipeIsPlainLines(t *testing.T) {
 	var out strings.Builder
 	play(t, NewConsole(&out))
-	if diff := cmp.Diff(`00:00 Pending: waiting for Sandbar's operator to see the spec
-00:31 Starting done in 10s
-00:31 1/2 tools done in 5s, unchanged
-00:31 2/2 build: compiling it
-01:33 2/2 build failed after 15s
+	if diff := cmp.Diff(`00:31 Pending: waiting for Sandbar's operator to see the spec; is it running, and does it watch this namespace?
+01:02 Starting done in 10s
+01:02 1/2 tools done in 5s, unchanged
+01:02 2/2 build: compiling it
+02:04 2/2 build failed after 15s
 `, out.String()); diff != "" {
 		t.Error(diff)
 	}
@@ -73,6 +73,7 @@ func TestProgressOnATerminalDrawsOverItsLiveLine(t *testing.T) {
 	var out strings.Builder
 	play(t, &Console{out: &out, size: func() (int, int) { return 40, 24 }})
 	if diff := cmp.Diff(`⠋ Pending                  0s  waiting…
+<erase>⠋ Pending                 31s  waiting…
 <erase>✓ Starting                10s
 ✓ 1/2 tools                5s  unchanged
 ⠋ 2/2 build                0s  compili…
