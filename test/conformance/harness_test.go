@@ -242,8 +242,9 @@ func (g guest) apply(text string) outcome {
 func (g guest) journal() outcome {
 	g.t.Helper()
 	state, err := journal.Read(g.root())
+	check(g.t, err)
 	if state == nil {
-		g.t.Fatalf("no journal: %v", err)
+		state = &agent.Recipe{State: "never started"}
 	}
 	return outcome{Recipe: *state, t: g.t}
 }
