@@ -49,9 +49,7 @@ spec:
 // The cluster is this test's own, since its operator is down at first.
 func TestDeploymentToolsAgree(t *testing.T) {
 	t.Parallel()
-	c, err := cluster.Start(t.Context(), cluster.Options{Guest: simulated.Kind, NoManager: true})
-	check(t, err)
-	t.Cleanup(func() { check(t, c.Stop()) })
+	c := ownCluster(t, cluster.Options{Guest: simulated.Kind, NoManager: true})
 	argoSettings := patchArgoCD(t, c)
 
 	scenarios := []struct {
@@ -60,13 +58,7 @@ func TestDeploymentToolsAgree(t *testing.T) {
 		pipeline          *pipeline
 	}{
 		{name: "ready", kind: "Sandbox", chart: chartedSandbox, run: func(t *testing.T, p *pipeline) {
-			p.finishSteps(t, "")
-			p.expectPass(t, "Ready")
-			p.holdSteps()
-			p.deploy(t, "upgrade", "--set=target=edited")
-			p.expectWait(t, "Bootstrapping")
-			p.finishSteps(t, "")
-			p.expectPass(t, "Ready")
+			p.expectSlowEdit(t, "--set=target=edited", "Bootstrapping")
 		}},
 		{name: "failed", kind: "Sandbox", chart: chartedSandbox, run: func(t *testing.T, p *pipeline) {
 			p.finishSteps(t, "no rule to make target")
@@ -82,13 +74,7 @@ func TestDeploymentToolsAgree(t *testing.T) {
 			p.expectSlowStop(t, "--set=ttl=1s", "Expired")
 		}},
 		{name: "full-pool", kind: "SandboxPool", chart: chartedPool, run: func(t *testing.T, p *pipeline) {
-			p.finishSteps(t, "")
-			p.expectPass(t, "Ready")
-			p.holdSteps()
-			p.deploy(t, "upgrade", "--set=replicas=3")
-			p.expectWait(t, "Filling")
-			p.finishSteps(t, "")
-			p.expectPass(t, "Ready")
+			p.expectSlowEdit(t, "--set=replicas=3", "Filling")
 		}},
 		{name: "failed-pool", kind: "SandboxPool", chart: chartedPool, run: func(t *testing.T, p *pipeline) {
 			p.finishSteps(t, "no rule to make target")
@@ -106,7 +92,7 @@ func TestDeploymentToolsAgree(t *testing.T) {
 
 	manager, err := c.StartManager(t.Context(), cluster.ManagerOptions{})
 	check(t, err)
-	// With t.Parallel, the scenarios would queue behind other tests while this cluster and its tools ran on.
+	// Not t.Parallel, since the test goes on after them.
 	var running sync.WaitGroup
 	for _, s := range scenarios {
 		running.Go(func() {
@@ -155,8 +141,6 @@ func patchArgoCD(t *testing.T, c *cluster.Cluster) map[string]string {
 const (
 	// timeToBeWrong is how long the tools get to return when they should not. A slow machine cannot fail by it.
 	timeToBeWrong = time.Second
-	// verdictPatience is far less than the hour that each tool is given, so any verdict within it is an early one.
-	verdictPatience = 3 * time.Minute
 
 	kubectlReady   = "kubectl wait for Ready"
 	kubectlSettled = "kubectl wait for Settled"
@@ -186,7 +170,7 @@ func newPipeline(t *testing.T, c *cluster.Cluster, argoSettings map[string]strin
 
 func (p *pipeline) await(t *testing.T, what string, met func() bool) {
 	t.Helper()
-	err := wait.PollUntilContextTimeout(t.Context(), 50*time.Millisecond, verdictPatience, true, func(ctx context.Context) (bool, error) {
+	err := wait.PollUntilContextTimeout(t.Context(), 50*time.Millisecond, *patience, true, func(ctx context.Context) (bool, error) {
 		err := p.cluster.Client.Get(ctx, client.ObjectKeyFromObject(p.object), p.object)
 		return err == nil && met(), client.IgnoreNotFound(err)
 	})
@@ -195,7 +179,8 @@ func (p *pipeline) await(t *testing.T, what string, met func() bool) {
 	}
 }
 
-// deploy has Helm write the object and wait. The other tools start to wait as soon as it is written.
+// deploy has Helm write the object and wait. The other tools start to wait as soon as it is written. Each is given an
+// hour, so any verdict that the test sees is an early one.
 func (p *pipeline) deploy(t *testing.T, verb string, flags ...string) {
 	t.Helper()
 	var ctx context.Context
@@ -287,11 +272,7 @@ func (p *pipeline) expectFailure(t *testing.T, cause string) {
 		"Helm":    {"Failed", cause},
 		"Flux":    {"failed early due to stalled resources"},
 	} {
-		for _, want := range words {
-			if got := fmt.Sprint(results[tool]); !strings.Contains(got, want) {
-				t.Errorf("%s returned %s, want %q", tool, got, want)
-			}
-		}
+		expectContains(t, fmt.Sprint(tool, " returned ", results[tool]), words...)
 	}
 }
 
@@ -320,6 +301,18 @@ func (p *pipeline) finishSteps(t *testing.T, cause string) {
 	for _, g := range p.guests(t) {
 		g.Finish(cause)
 	}
+}
+
+// expectSlowEdit lets the object become Ready, then makes an edit whose steps take a while.
+func (p *pipeline) expectSlowEdit(t *testing.T, flag, meanwhile string) {
+	t.Helper()
+	p.finishSteps(t, "")
+	p.expectPass(t, "Ready")
+	p.holdSteps()
+	p.deploy(t, "upgrade", flag)
+	p.expectWait(t, meanwhile)
+	p.finishSteps(t, "")
+	p.expectPass(t, "Ready")
 }
 
 // expectSlowStop stops a Ready Sandbox whose guest does not hear the power button until it is resumed.
