@@ -49,7 +49,9 @@ type ManagerOptions struct {
 // Manager is one run of the manager.
 type Manager struct {
 	HealthAddress, MetricsAddress string
-	LogPath                       string
+	// ProfileAddress serves /debug/pprof.
+	ProfileAddress string
+	LogPath        string
 
 	user    string
 	process *proc.Process
@@ -96,12 +98,12 @@ func (c *Cluster) runManager(config *rest.Config, opts ManagerOptions) (*Manager
 		name = fmt.Sprintf("manager-%d", len(c.managers)+1)
 	}
 	kubeconfig := c.file(name + ".kubeconfig")
-	addresses, err := c.slot.freeAddresses(2)
+	addresses, err := c.slot.freeAddresses(3)
 	if err := errors.Join(err, writeKubeconfig(kubeconfig, config, opts.ProxyURL)); err != nil {
 		return nil, err
 	}
 	manager := &Manager{
-		HealthAddress: addresses[0], MetricsAddress: addresses[1], LogPath: c.file(name + ".log"),
+		HealthAddress: addresses[0], MetricsAddress: addresses[1], ProfileAddress: addresses[2], LogPath: c.file(name + ".log"),
 		user: fmt.Sprintf("system:serviceaccount:%s:%s", opts.Namespace, opts.ServiceAccount),
 	}
 	cmd := exec.Command(opts.Binary, append([]string{
@@ -111,6 +113,7 @@ func (c *Cluster) runManager(config *rest.Config, opts ManagerOptions) (*Manager
 		"--leader-election-namespace=" + opts.Namespace,
 		"--health-probe-bind-address=" + manager.HealthAddress,
 		"--metrics-bind-address=" + manager.MetricsAddress,
+		"--pprof-bind-address=" + manager.ProfileAddress,
 	}, opts.Args...)...)
 	cmd.Env = append(os.Environ(), opts.Env...)
 	if manager.process, err = proc.Start(cmd, manager.LogPath); err != nil {

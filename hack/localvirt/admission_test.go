@@ -54,7 +54,9 @@ func TestAdmissionRefuses(t *testing.T) {
 		candidate := l.vm.DeepCopy()
 		spoil(candidate, &candidate.Spec.Template.Spec)
 		err := shared.Client.Create(l.ctx, candidate, client.DryRunAll)
-		if want == "" && err != nil || want != "" && !(apierrors.IsInvalid(err) && strings.Contains(err.Error(), want)) {
+		if want == "" {
+			l.check(err)
+		} else if !apierrors.IsInvalid(err) || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want %q", err, want)
 		}
 	}

@@ -21,10 +21,11 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 )
 
-// The reasons of a DataVolume's Running condition for which KubeVirt calls the import failed.
+// The reasons in a DataVolume's conditions that KubeVirt looks for.
 const (
 	reasonImportError = "Error"
 	reasonImportPull  = "ImagePullFailed"
+	reasonImportQuota = "ErrExceededQuota"
 )
 
 // builtDiskSize is the size of the Debian disks, which a claim must have room for.
@@ -132,7 +133,7 @@ func (c *cdiController) advance(ctx context.Context, dataVolume *cdiv1.DataVolum
 	if err != nil {
 		reason := "ErrClaimNotValid"
 		if strings.Contains(err.Error(), "exceeded quota") {
-			reason = "ErrExceededQuota"
+			reason = reasonImportQuota
 		}
 		status.Phase = cdiv1.Pending
 		setImportCondition(status, cdiv1.DataVolumeBound, false, reason, err.Error())

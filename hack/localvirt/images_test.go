@@ -11,6 +11,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"strings"
 	"testing"
 
 	"github.com/google/go-containerregistry/pkg/authn"
@@ -144,5 +145,20 @@ func TestPrivateImageNeedsItsRegistrysLogin(t *testing.T) {
 		} else {
 			l.awaitCondition("Synchronized", "401 Unauthorized")
 		}
+	}
+}
+
+// BenchmarkQEMUBootsAPulledDisk runs a boot sector that writes OK to the serial port.
+func BenchmarkQEMUBootsAPulledDisk(b *testing.B) {
+	disk := make([]byte, 1<<20)
+	copy(disk, "\xba\xf8\x03\xb0O\xee\xb0K\xee\xf4\xeb\xfd") // mov dx, 0x3f8; twice mov al and out; hlt for ever
+	copy(disk[510:], "\x55\xaa")
+	for b.Loop() {
+		l := newLab(b, localvirt.VM)
+		l.spec.Volumes[0].VolumeSource = l.push(0o444, map[string][]byte{"disk/root.img": disk})
+		addDisk(l.spec, "scratch", emptyDisk())
+		l.create(l.pullSecret(registryHost, "u", "p"))
+		l.start()
+		l.await(l.vm, "the boot sector to run", func() bool { return strings.Contains(l.instance().Console(), "OK") })
 	}
 }

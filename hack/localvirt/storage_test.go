@@ -93,6 +93,15 @@ func TestImportSaysWhyItFails(t *testing.T) {
 	}
 }
 
+func TestImportOverQuotaFailsTheVM(t *testing.T) {
+	t.Parallel()
+	l := newLab(t, "")
+	l.persistRoot(cluster.Debian12, "2Gi")
+	l.limit(corev1.ResourceRequestsStorage, "1Gi")
+	l.create(l.vm)
+	l.awaitCondition("Failure", "exceeded quota: small")
+}
+
 func TestImportTakesOnlyCDIsOwnKindOfSecret(t *testing.T) {
 	t.Parallel()
 	l := newLab(t, "")
@@ -128,6 +137,7 @@ func TestClaimIsAwaitedAndServesOneGuest(t *testing.T) {
 	rival := l.vm.DeepCopy()
 	l.create(l.vm)
 	l.awaitStatus(virtv1.VirtualMachineStatusPvcNotFound)
+	l.awaitCondition("PodScheduled", "data does not exist")
 	l.create(l.claim("data"))
 	l.awaitRunning(nil)
 

@@ -224,6 +224,9 @@ func (c *vmController) ensureDataVolumes(ctx context.Context, view *machineView)
 			view.dataVolumes = append(view.dataVolumes, dataVolume)
 		default:
 			dataVolume := view.dataVolumes[index]
+			if err := quotaError(dataVolume); err != nil {
+				return false, err
+			}
 			if _, err := c.adopt(ctx, vm, dataVolume); err != nil {
 				c.vms.wake(client.ObjectKeyFromObject(vm), recheck)
 				ready = false
@@ -232,6 +235,15 @@ func (c *vmController) ensureDataVolumes(ctx context.Context, view *machineView)
 		}
 	}
 	return ready, nil
+}
+
+func quotaError(dataVolume *cdiv1.DataVolume) error {
+	for _, condition := range dataVolume.Status.Conditions {
+		if condition.Reason == reasonImportQuota {
+			return fmt.Errorf("DataVolume %s importer is not running due to an error: %s", dataVolume.Name, condition.Message)
+		}
+	}
+	return nil
 }
 
 func (c *vmController) startInstance(ctx context.Context, view *machineView) error {

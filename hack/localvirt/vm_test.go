@@ -133,14 +133,20 @@ func TestUnschedulableUntilANodeFits(t *testing.T) {
 	l.awaitRunning(nil)
 }
 
-func TestQuotaCountsTheLaunchersOverhead(t *testing.T) {
-	t.Parallel()
-	l := newLab(t, "")
+func (l *lab) limit(name corev1.ResourceName, most string) *corev1.ResourceQuota {
+	l.Helper()
 	quota := &corev1.ResourceQuota{ObjectMeta: l.meta("small"), Spec: corev1.ResourceQuotaSpec{
-		Hard: corev1.ResourceList{corev1.ResourceRequestsMemory: resource.MustParse("1Gi")},
+		Hard: corev1.ResourceList{name: resource.MustParse(most)},
 	}}
 	l.create(quota)
 	l.await(quota, "the quota to count", func() bool { return len(quota.Status.Used) > 0 })
+	return quota
+}
+
+func TestQuotaCountsTheLaunchersOverhead(t *testing.T) {
+	t.Parallel()
+	l := newLab(t, "")
+	quota := l.limit(corev1.ResourceRequestsMemory, "1Gi")
 	l.create(l.vm)
 	l.awaitCondition("Synchronized", "exceeded quota: small")
 	l.check(shared.Client.Delete(l.ctx, quota))

@@ -175,6 +175,9 @@ func (s state) conditions() (conditions []virtv1.VirtualMachineInstanceCondition
 	default:
 		add(ready, true, "", "")
 	}
+	if s.reason == reasonClaimNotFound {
+		s.unschedulable = s.problem
+	}
 	if s.unschedulable != "" {
 		add(podScheduled, false, corev1.PodReasonUnschedulable, s.unschedulable)
 	}
