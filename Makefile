@@ -13,7 +13,7 @@ BINDIR ?= $(if $(filter 0,$(shell id -u)),/usr/local/bin,$(HOME)/.local/bin)
 
 WITH_TOOLS := PATH=$$(go run ./hack/cmd/setup tools):$$PATH &&
 
-.PHONY: help demo up down setup test generate lint install dist image-push
+.PHONY: help demo up down setup test soak bench generate lint install dist image-push
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  make %-11s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
@@ -39,6 +39,12 @@ else
 	@echo 'Container guests need root.'
 	sudo --preserve-env=http_proxy,https_proxy,GOPROXY env "PATH=$$PATH" $(MAKE) test PKG='$(PKG)' RUN='$(RUN)'
 endif
+
+soak: ## Mix edits and faults, and check Ready against the truth [ARGS='-seed=2 -operations=1000'; ARGS=-h lists all]
+	@go run ./hack/cmd/soak $(ARGS)
+
+bench: ## Measure speed and size beside their baselines [ARGS='-only=cold,warm -sandboxes=200'; ARGS=-h lists all]
+	@go run ./hack/cmd/bench $(ARGS)
 
 generate: ## Write deep copies, CRDs, RBAC, config/manager and the API reference
 	$(WITH_TOOLS) hack/generate.sh

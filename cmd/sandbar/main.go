@@ -47,6 +47,7 @@ func main() {
 	flag.StringVar(&base.LeaderElectionNamespace, "leader-election-namespace", "", "where the lease is (default: the pod's namespace)")
 	flag.StringVar(&base.HealthProbeBindAddress, "health-probe-bind-address", ":8081", "where to serve /healthz and /readyz; 0 for nowhere")
 	flag.StringVar(&base.Metrics.BindAddress, "metrics-bind-address", "0", "where to serve /metrics, over HTTPS and to authorised clients only; 0 for nowhere")
+	flag.StringVar(&base.PprofBindAddress, "pprof-bind-address", "0", "where to serve /debug/pprof, to anyone who can connect; 0 for nowhere")
 	flag.TextVar(&level, "log-level", slog.LevelInfo, "debug, info, warn or error")
 	showVersion := flag.Bool("version", false, "print the version and exit")
 	flag.Parse()

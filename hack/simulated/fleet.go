@@ -7,6 +7,7 @@ import (
 	"regexp"
 	"strconv"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"k8s.io/apimachinery/pkg/types"
@@ -30,6 +31,8 @@ type Delivery struct {
 	// Hostname is set if the script renames the guest.
 	Hostname string
 	Script   []byte
+	// Instance is the VirtualMachineInstance that was given it.
+	Instance types.UID
 }
 
 // Outcome is what becomes of a delivery. The zero value succeeds at once.
@@ -44,6 +47,10 @@ type Outcome struct {
 
 // Fleet starts simulated guests, and knows the truth about them.
 type Fleet struct {
+	// OneSocket halves the open files of the guests that start afterwards. Each then listens only while it has no
+	// connection, and so takes no delivery while it is polled.
+	OneSocket atomic.Bool
+
 	mu     sync.Mutex
 	guests map[types.NamespacedName]*Guest
 	rules  map[string]func(Delivery) Outcome
@@ -85,7 +92,7 @@ func (f *Fleet) Guest(namespace, name string) (*Guest, error) {
 
 // Start implements localvirt.StandIn.
 func (f *Fleet) Start(vmi *virtv1.VirtualMachineInstance, seed *guests.Seed) (localvirt.Machine, error) {
-	guest, err := boot(f, types.NamespacedName{Namespace: vmi.Namespace, Name: vmi.Name}, seed)
+	guest, err := boot(f, types.NamespacedName{Namespace: vmi.Namespace, Name: vmi.Name}, vmi.UID, seed)
 	if err != nil {
 		return nil, err
 	}

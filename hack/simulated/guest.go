@@ -10,6 +10,7 @@ import (
 	"net/netip"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"k8s.io/apimachinery/pkg/types"
@@ -25,12 +26,14 @@ import (
 type Guest struct {
 	fleet *Fleet
 	vm    types.NamespacedName
+	uid   types.UID
 	agent *agentd.Server
 	// keys is nil if the user-data installs no agent. The guest then has an image's own, in plain HTTP.
 	keys *tls.Config
 
 	power    context.Context
 	powerOff context.CancelFunc
+	requests atomic.Int64
 
 	mu       sync.Mutex
 	hostname string
@@ -48,8 +51,8 @@ type Guest struct {
 	finished      int64
 }
 
-func boot(fleet *Fleet, vm types.NamespacedName, seed *guests.Seed) (*Guest, error) {
-	g := &Guest{fleet: fleet, vm: vm, hostname: vm.Name, bootID: rand.Text(), conns: map[*conn]bool{}, awake: make(chan struct{})}
+func boot(fleet *Fleet, vm types.NamespacedName, uid types.UID, seed *guests.Seed) (*Guest, error) {
+	g := &Guest{fleet: fleet, vm: vm, uid: uid, hostname: vm.Name, bootID: rand.Text(), conns: map[*conn]bool{}, awake: make(chan struct{})}
 	close(g.awake)
 	g.agent = agentd.NewServer(g)
 	g.power, g.powerOff = context.WithCancel(context.Background())
@@ -94,6 +97,7 @@ func (g *Guest) accept(script []byte) error {
 	}
 	g.mu.Lock()
 	defer g.mu.Unlock()
+	delivery.Instance = g.uid
 	g.received = append(g.received, delivery)
 	if g.current != nil && g.current.Machine == delivery.Machine && delivery.Number <= g.accepted() {
 		return nil

@@ -38,10 +38,21 @@ func (g *Guest) Expose(ctx context.Context, ip netip.Addr, ports []int) error {
 	if err != nil {
 		return err
 	}
+	if g.fleet.OneSocket.Load() {
+		socket = &takingTurns{Listener: socket, ctx: ctx}
+	}
+	routes := server.Handler
+	server.Handler = http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		g.requests.Add(1)
+		routes.ServeHTTP(w, r)
+	})
 	go serve(listener{socket, g}) //nolint:errcheck // ends when the server is closed
 	context.AfterFunc(ctx, func() { _ = server.Close() })
 	return nil
 }
+
+// Requests is how many its agent has been sent.
+func (g *Guest) Requests() int64 { return g.requests.Load() }
 
 type listener struct {
 	net.Listener

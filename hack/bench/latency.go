@@ -1,0 +1,141 @@
+package bench
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"sandbar.dev/sandbar/api/v1alpha1"
+	"sandbar.dev/sandbar/hack/simulated"
+)
+
+const (
+	// gap keeps the after-effects of one sample out of the next.
+	gap    = 30 * time.Millisecond
+	spares = 4
+)
+
+// newPrefix keeps the names of one measurement apart from those of the last.
+func newPrefix() string { return "s" + strings.ToLower(rand.Text()[:6]) }
+
+// alternate takes the two kinds of sample in turns, so that both meet the same noise.
+func (b *bench) alternate(ctx context.Context, ours, baseline func(n int) (time.Duration, error)) (measured, baselines []time.Duration, err error) {
+	for n := range b.Samples {
+		pause(ctx, gap)
+		bare, noBare := baseline(n)
+		pause(ctx, gap)
+		took, noTook := ours(n)
+		if err := cmp.Or(noBare, noTook); err != nil {
+			return nil, nil, err
+		}
+		measured, baselines = append(measured, took), append(baselines, bare)
+	}
+	return measured, baselines, nil
+}
+
+// measureReady gives some of the fleet a recipe that hangs, and ends one at a time.
+func (b *bench) measureReady(ctx context.Context, l *lab, beside string) error {
+	b.say("timing %d guests that become ready%s", b.Samples, beside)
+	l.Simulated.Decide(l.served, func(simulated.Delivery) simulated.Outcome { return simulated.Outcome{Hang: true} })
+	prefix, bare := newPrefix(), make([]*v1alpha1.Sandbox, b.Samples)
+	err := inParallel(ctx, b.Samples, func(ctx context.Context, n int) error {
+		key := numbered(l.served, "cold", n)
+		before := l.sighting(key).Sandbox
+		edited := before.DeepCopy()
+		edited.Spec.Revision = prefix
+		if err := l.Client.Patch(ctx, edited, client.MergeFrom(before)); err != nil {
+			return err
+		}
+		err := await(ctx, "the recipe to start", func() bool {
+			status := l.sighting(key).Status
+			return status.ObservedGeneration == edited.Generation && status.Progress == "2/3"
+		})
+		bare[n] = newSandbox(numbered(l.bare, prefix, n), "true")
+		return cmp.Or(err, l.Client.Create(ctx, bare[n]), l.writeStatus(ctx, bare[n], l.sighting(key).Status))
+	})
+	l.Simulated.Decide(l.served, nil)
+	if err != nil {
+		return err
+	}
+	pause(ctx, aftermath)
+	ours, baseline, err := b.alternate(ctx, func(n int) (time.Duration, error) {
+		key := numbered(l.served, "cold", n)
+		guest, err := l.guest(key)
+		if err != nil {
+			return 0, err
+		}
+		return l.timeToReady(ctx, key, func() error { guest.Finish(""); return nil })
+	}, func(n int) (time.Duration, error) {
+		return l.timeToReady(ctx, client.ObjectKeyFromObject(bare[n]), func() error { return l.writeStatus(ctx, bare[n], b.fleet.status) })
+	})
+	if err != nil {
+		return err
+	}
+	figure := "guest's ready to a watcher" + beside
+	b.add(latencyRow(figure, ours, baseline, 50, 2), latencyRow(figure, ours, baseline, 99, 5))
+	return nil
+}
+
+// measureWarm lets the pool refill between samples. Its baseline is the four writes that no take can do without:
+// create the Sandbox, update the Secret, patch the VM's owner, and write a status.
+func (b *bench) measureWarm(ctx context.Context, l *lab, beside string) error {
+	b.say("timing %d warm starts%s", b.Samples, beside)
+	prefix := newPrefix()
+	name := objectMeta(client.ObjectKey{Namespace: l.served, Name: prefix})
+	template := &v1alpha1.SandboxTemplate{ObjectMeta: name, Spec: newSandbox(client.ObjectKey{}, "true").Spec.Blueprint}
+	pool := &v1alpha1.SandboxPool{ObjectMeta: name, Spec: v1alpha1.SandboxPoolSpec{TemplateRef: v1alpha1.LocalRef{Name: prefix}, Replicas: new(int32(spares))}}
+	spare, err := newBareSandbox(newSandbox(numbered(l.bare, prefix+"-spare", 0), "true"))
+	if err != nil {
+		return err
+	}
+	if err := errors.Join(l.Client.Create(ctx, template), l.Client.Create(ctx, pool), l.Client.Create(ctx, spare.Sandbox), spare.createParts(ctx, l)); err != nil {
+		return err
+	}
+	taker := func(namespace string, n int) *v1alpha1.Sandbox {
+		return &v1alpha1.Sandbox{ObjectMeta: objectMeta(numbered(namespace, prefix, n)), Spec: v1alpha1.SandboxSpec{
+			TemplateRef: &v1alpha1.LocalRef{Name: prefix},
+			Blueprint:   v1alpha1.Blueprint{Recipe: &v1alpha1.Recipe{Steps: []v1alpha1.Step{{Name: "job", Run: "true"}}}},
+		}}
+	}
+	if err := l.awaitSpares(ctx, pool, ""); err != nil {
+		return err
+	}
+	began := time.Now()
+	var ours, baseline []time.Duration
+	err = b.profiling(ctx, l, "warm-cpu", func() (err error) {
+		ours, baseline, err = b.alternate(ctx, func(n int) (time.Duration, error) {
+			sandbox := taker(l.served, n)
+			key := client.ObjectKeyFromObject(sandbox)
+			took, err := l.timeToReady(ctx, key, func() error { return l.Client.Create(ctx, sandbox) })
+			if err == nil && l.sighting(key).Status.Pool == "" {
+				err = fmt.Errorf("%s booted cold: %s", key.Name, l.sighting(key).Status.ColdStartReason)
+			}
+			return took, cmp.Or(err, l.awaitSpares(ctx, pool, pool.ResourceVersion))
+		}, func(n int) (time.Duration, error) {
+			sandbox := taker(l.bare, n)
+			return l.timeToReady(ctx, client.ObjectKeyFromObject(sandbox), func() error { return spare.handTo(ctx, l, sandbox, b.fleet.status) })
+		})
+		return err
+	})
+	traffic, noTraffic := l.trafficSince(began)
+	if err := cmp.Or(err, noTraffic); err != nil {
+		return err
+	}
+	b.say("requests, refills included: %s", traffic)
+	figure := "warm start" + beside
+	b.add(latencyRow(figure, ours, baseline, 50, 1.5), latencyRow(figure, ours, baseline, 99, 4))
+	return nil
+}
+
+// awaitSpares waits for the pool to be full, in a version other than the one given, and updates pool.
+func (l *lab) awaitSpares(ctx context.Context, pool *v1alpha1.SandboxPool, after string) error {
+	return await(ctx, "the pool to fill", func() bool {
+		return l.cache.Get(ctx, client.ObjectKeyFromObject(pool), pool) == nil && pool.ResourceVersion != after && pool.Status.AvailableReplicas == spares
+	})
+}
