@@ -57,7 +57,7 @@ lint: ## Run golangci-lint, go vet and shellcheck, and check that generated file
 	hack/unchanged.sh 'api charts config docs' $(MAKE) generate
 
 install: ## Put the kubectl plugin on PATH [BINDIR=directory]
-	go build -ldflags='-X sandbar.dev/sandbar/internal/version.Version=$(VERSION)' -o '$(BINDIR)/' ./cmd/kubectl-sandbox
+	go build -ldflags='-s -X sandbar.dev/sandbar/internal/version.Version=$(VERSION)' -o '$(BINDIR)/' ./cmd/kubectl-sandbox
 	@[[ :$$PATH: == *:'$(BINDIR)':* ]] || echo 'Add $(BINDIR) to PATH, for kubectl to find the plugin.'
 
 dist: ## Build a release's files in dist/ [VERSION=] [IMG=registry/name:tag] [PLATFORMS='os/arch ...']

@@ -47,7 +47,7 @@ func run(ctx context.Context, what string) error {
 func all(ctx context.Context) error {
 	var group errgroup.Group
 	group.Go(func() error { return only(setup.Tools(ctx)) })
-	group.Go(func() error { return only(setup.ControllerGen(ctx)) })
+	group.Go(func() error { return only(setup.KubeVirtCRDs(ctx)) })
 	group.Go(func() error { return only(setup.VMDisk(ctx, setup.Debian12)) })
 	group.Go(func() error { return only(setup.Root(ctx, setup.Debian13)) })
 	group.Go(func() error { return only(setup.Root(ctx, setup.Debian12, setup.OtherSystemsTools...)) })
