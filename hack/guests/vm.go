@@ -257,7 +257,9 @@ func (vm *VM) Shutdown(ctx context.Context) error {
 	return shutDown(ctx, vm, func() { _ = vm.command("system_powerdown") })
 }
 
-func (vm *VM) command(name string) error { return vm.monitor.call(context.Background(), name, nil, nil) }
+func (vm *VM) command(name string) error {
+	return vm.monitor.call(context.Background(), name, nil, nil)
+}
 
 // Kill implements Guest. What the guest has written to its disks stays written.
 func (vm *VM) Kill() { vm.qemu.Stop(10 * time.Second) }
