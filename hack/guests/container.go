@@ -167,7 +167,7 @@ func (c *Container) Exec(ctx context.Context, stdin io.Reader, argv ...string) (
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true, UseCgroupFD: true, CgroupFD: int(cgroup.Fd())}
 	cmd.Cancel = func() error { return syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL) }
 	cmd.WaitDelay = 5 * time.Second // for a command that leaves a child holding its output
-	err = cmd.Run()
+	err = runAwake(cmd)
 	result := Result{Stdout: stdout.String(), Stderr: stderr.String()}
 	if cmd.ProcessState == nil || ctx.Err() != nil {
 		return result, fmt.Errorf("running %q in the guest: %w", argv, cmp.Or(ctx.Err(), err))
@@ -177,6 +177,24 @@ func (c *Container) Exec(ctx context.Context, stdin io.Reader, argv ...string) (
 		result.ExitCode = 128 + int(status.Signal())
 	}
 	return result, nil
+}
+
+// runAwake runs nsenter, which stops itself when its child is stopped, as every process is late in a shutdown.
+// Left so, it would never reap the child, and the guest could not end.
+func runAwake(cmd *exec.Cmd) error {
+	if err := cmd.Start(); err != nil {
+		return err
+	}
+	ended := make(chan error)
+	go func() { ended <- cmd.Wait() }()
+	for {
+		select {
+		case err := <-ended:
+			return err
+		case <-time.After(250 * time.Millisecond):
+			_ = cmd.Process.Signal(syscall.SIGCONT)
+		}
+	}
 }
 
 // Dial implements Guest.

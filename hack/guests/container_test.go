@@ -173,7 +173,7 @@ func TestContainerKeepsItsRoot(t *testing.T) {
 	guest := bootContainer(t, setup.Debian13, config)
 	const bootID = "/proc/sys/kernel/random/boot_id"
 	first := sh(t, guest, "cat "+bootID+" | tee /boots")
-	must(guest.Exec(limit(t), nil, "systemctl", "reboot"))(t)
+	must(guest.Exec(limit(t), nil, "sh", "-c", "systemctl reboot; sleep 7000"))(t) // a command in flight must not hold it up
 	eventually(t, "the guest has rebooted", func() bool {
 		result := must(guest.Exec(limit(t), nil, "cat", bootID))(t)
 		return result.ExitCode == 0 && strings.TrimSpace(result.Stdout) != first
