@@ -118,10 +118,13 @@ func TestTheDestinationFollowsCp(t *testing.T) {
 }
 
 func TestAFileThatHidesItsSizeIsCopiedWhole(t *testing.T) {
-	copied := filepath.Join(t.TempDir(), "version")
-	must(t, Target{Path: copied}.Unpack(pack(t, "/proc/version")))
-	if content, _ := os.ReadFile(copied); !bytes.HasPrefix(content, []byte("Linux version")) {
-		t.Fatalf("copied %q", content)
+	for _, path := range []string{"/proc/version", "/sys/devices/system/cpu/online"} {
+		copied := filepath.Join(t.TempDir(), "copy")
+		want, err := os.ReadFile(path)
+		must(t, err, Target{Path: copied}.Unpack(pack(t, path)))
+		if got, _ := os.ReadFile(copied); len(got) == 0 || !bytes.Equal(got, want) {
+			t.Errorf("%s was copied as %q", path, got)
+		}
 	}
 }
 

@@ -7,6 +7,7 @@ package archive
 import (
 	"archive/tar"
 	"bufio"
+	"bytes"
 	"errors"
 	"fmt"
 	"io"
@@ -16,7 +17,12 @@ import (
 	"time"
 )
 
-const bufferSize = 256 << 10
+const (
+	bufferSize = 256 << 10
+	// Files in /proc and /sys claim to be empty or one page long. A file that small is measured by reading it.
+	maxClaimedSize = 64 << 10
+	maxUnsized     = 8 << 20
+)
 
 // Source is a file or a directory to send.
 type Source struct {
@@ -107,42 +113,24 @@ func (s *Source) packFile(archive *tar.Writer, header *tar.Header, path string, 
 		return err
 	}
 	defer file.Close()
-	if header.Size == 0 {
-		if n, _ := file.Read(buffer[:1]); n > 0 {
-			return packUnsized(archive, header, path)
+	content := io.LimitReader(file, header.Size)
+	if header.Size <= maxClaimedSize {
+		whole, err := io.ReadAll(io.LimitReader(file, maxUnsized+1))
+		if err != nil {
+			return err
 		}
+		if len(whole) > maxUnsized {
+			return fmt.Errorf("%s does not tell its size, and holds more than %d MiB", path, maxUnsized>>20)
+		}
+		header.Size, content = int64(len(whole)), bytes.NewReader(whole)
 	}
 	if err := archive.WriteHeader(header); err != nil {
 		return err
 	}
-	n, err := io.CopyBuffer(counter{archive, s.Progress}, io.LimitReader(file, header.Size), buffer)
+	n, err := io.CopyBuffer(counter{archive, s.Progress}, content, buffer)
 	if err == nil && n < header.Size {
 		return fmt.Errorf("%s shrank while it was being copied", path)
 	}
-	return err
-}
-
-const maxUnsized = 8 << 20
-
-// packUnsized sends a file that has content though it claims to be empty, as those in /proc do.
-func packUnsized(archive *tar.Writer, header *tar.Header, path string) error {
-	file, err := os.Open(path)
-	if err != nil {
-		return err
-	}
-	defer file.Close()
-	content, err := io.ReadAll(io.LimitReader(file, maxUnsized+1))
-	if err != nil {
-		return err
-	}
-	if len(content) > maxUnsized {
-		return fmt.Errorf("%s does not tell its size, and holds more than %d MiB", path, maxUnsized>>20)
-	}
-	header.Size = int64(len(content))
-	if err := archive.WriteHeader(header); err != nil {
-		return err
-	}
-	_, err = archive.Write(content)
 	return err
 }
 

@@ -37,7 +37,7 @@ func (t Target) Unpack(in io.Reader) error {
 	u := &unpacker{Target: t, archive: tar.NewReader(in), buffer: make([]byte, bufferSize)}
 	first, err := u.archive.Next()
 	if err != nil {
-		return fmt.Errorf("read the archive: %w", err)
+		return err
 	}
 	if first.Name != "." || first.Typeflag != tar.TypeDir && first.Typeflag != tar.TypeReg {
 		return fmt.Errorf("the archive starts with %q, not with the file or directory that was asked for", first.Name)
@@ -118,7 +118,7 @@ func (u *unpacker) unpackTree(destination string, top *tar.Header) (err error) {
 	defer func() { err = errors.Join(err, u.leave("")) }()
 	for {
 		header, err := u.archive.Next()
-		if err == io.EOF { //nolint:errorlint // a wrapped EOF is a lost connection
+		if err == io.EOF { // a wrapped EOF is a lost connection
 			return nil
 		}
 		if err != nil {

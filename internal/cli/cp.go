@@ -81,6 +81,9 @@ func (p *plugin) copy(ctx context.Context, name string, move func(*agent.Client,
 		p.warn("%.300s is left out: sockets, pipes and devices are not copied", name)
 	}
 	if err := move(r.Client, ctx, job); err != nil {
+		if _, fromGuest := errors.AsType[*agent.ReplyError](err); fromGuest {
+			err = fmt.Errorf("in %s: %w", name, err)
+		}
 		return r.explain(err)
 	}
 	m.console.Println(fmt.Sprintf("copied %s in %s", view.Bytes(m.done), view.Duration(time.Since(m.start))))

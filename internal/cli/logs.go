@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"net/http"
@@ -76,7 +77,7 @@ func (p *plugin) followLogs(ctx context.Context, name string, printer *tail.Prin
 	}
 	r, err := p.reach(ctx, name)
 	if err != nil {
-		return err
+		return cmp.Or(context.Cause(ctx), err)
 	}
 	defer r.Close()
 	for away := false; ; {

@@ -70,7 +70,7 @@ func (p *plugin) getCurrent(ctx context.Context, name string) (*v1alpha1.Sandbox
 	})
 	if errors.Is(err, context.DeadlineExceeded) {
 		return nil, &exitError{code: exitTimeout, cause: fmt.Errorf(
-			"Sandbar's operator has not seen generation %d of %s: is it running?", sandbox.Generation, sandbox.Name)}
+			"the operator has not seen generation %d of %s: is it running?", sandbox.Generation, sandbox.Name)}
 	}
 	return sandbox, err
 }

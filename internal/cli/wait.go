@@ -73,6 +73,9 @@ func (p *plugin) changeAndWait(ctx context.Context, names []string, flags waitFl
 	}
 	if err == nil && !flags.noWait {
 		err = p.await(ctx, c, sandboxes, goal, quietly(flags.quiet, p.Out))
+		if errors.Is(err, context.Canceled) {
+			p.warn("only the wait was interrupted; in the cluster, the work goes on")
+		}
 	}
 	if err != nil && errors.Is(ctx.Err(), context.DeadlineExceeded) {
 		return &exitError{code: exitTimeout, cause: fmt.Errorf("timed out after %s: %w", flags.timeout, err)}
@@ -135,7 +138,7 @@ func (p *plugin) await(ctx context.Context, c *cluster, sandboxes []*v1alpha1.Sa
 
 func isOver(sandbox *v1alpha1.Sandbox, goal v1alpha1.PowerState) bool {
 	if goal == v1alpha1.PowerStopped {
-		return isHalted(sandbox) || sandbox.Spec.PowerState != goal
+		return view.Has(sandbox, v1alpha1.ConditionSettled) || sandbox.Spec.PowerState != goal
 	}
 	return view.Has(sandbox, v1alpha1.ConditionSettled)
 }
@@ -145,7 +148,7 @@ func (p *plugin) outcome(sandbox *v1alpha1.Sandbox, goal v1alpha1.PowerState) (s
 	switch {
 	case goal == v1alpha1.PowerStopped && isHalted(sandbox):
 		return sandbox.Name + " is stopped", nil
-	case goal == v1alpha1.PowerStopped:
+	case goal == v1alpha1.PowerStopped && sandbox.Spec.PowerState != goal:
 		return "", fmt.Errorf("%s was started again before it had stopped", sandbox.Name)
 	case view.Has(sandbox, v1alpha1.ConditionReady):
 		return fmt.Sprintf("%s is ready after %s", sandbox.Name, view.Duration(view.Took(sandbox))), nil

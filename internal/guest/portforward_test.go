@@ -42,7 +42,7 @@ func TestPortForwardCarriesBytesAfterItsContextEnds(t *testing.T) {
 			return
 		}
 		conn := websocket.NetConn(context.Background(), socket, websocket.MessageBinary)
-		defer socket.CloseNow()
+		defer func() { _ = socket.CloseNow() }()
 		_, _ = io.CopyN(conn, conn, 4)
 		go func() { _, _ = io.Copy(io.Discard, conn) }() // a pong is seen only by a reader
 		if err := socket.Ping(t.Context()); err != nil {

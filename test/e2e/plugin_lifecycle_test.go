@@ -106,3 +106,28 @@ func TestManagerReachesGuestsThroughPortForward(t *testing.T) {
 		t.Error("the manager never used the portforward subresource")
 	}
 }
+
+func TestPluginSaysWhyAGuestCannotBeReached(t *testing.T) {
+	t.Parallel()
+	u := newPluginUser(newLab(t))
+	u.create("lost", "{machine: {image: images.invalid/missing}, readiness: {timeout: 1s}}")
+	u.sandbox("lost").awaitReason(v1alpha1.ReasonTimeout, "cannot pull an image")
+	u.plugin("wait", "lost").start().exits(2).prints("cannot pull an image", "kubectl describe sbx lost")
+	u.plugin("logs", "lost", "-f").start().exits(2).prints("cannot pull an image")
+	u.plugin("exec", "lost", "--", "true").start().exits(1).prints("lost is not up: .*cannot pull an image")
+}
+
+func TestPluginOnlyAsksAnExternalAgentForItsHealth(t *testing.T) {
+	t.Parallel()
+	u := newPluginUser(newLab(t))
+	u.create("own", `
+agent: {mode: External}
+userData:
+  value: |
+    #!/bin/sh
+    printf '%s' '{"hostname":"own\u009b2J\u001b","userdata_ran":true}' >/srv/health
+    systemd-run python3 -m http.server --directory /srv 7475
+`).expectReady()
+	u.plugin("health", "own").start().exits(0).prints(`"hostname": "own2J\\u001b"`)
+	u.plugin("sh", "own").start().exits(1).prints("agent.mode of own is not Managed")
+}
