@@ -21,8 +21,12 @@ const (
 
 // announce turns a status that was written into events, a log line and metrics.
 func (p *pass) announce(ctx context.Context, before, next v1alpha1.SandboxStatus) {
+	persistent := p.spec.Machine.Disk != nil
+	if persistent && before.VirtualMachineUID != "" && next.VirtualMachineUID != before.VirtualMachineUID {
+		p.event(warning, v1alpha1.ReasonDiskReset, "VM "+next.VirtualMachine+" was deleted, and its root disk with it: the disk was reset")
+	}
 	if next.Restarts > before.Restarts {
-		reason, persistent := v1alpha1.ReasonDiskReset, p.spec.Machine.Disk != nil
+		reason := v1alpha1.ReasonDiskReset
 		if persistent {
 			reason = "InstanceReplaced"
 		}
@@ -41,7 +45,7 @@ func (p *pass) announce(ctx context.Context, before, next v1alpha1.SandboxStatus
 	case next.Phase == v1alpha1.PhaseFailed:
 		metrics.Failures.WithLabelValues(reason).Inc()
 		p.event(warning, reason, settled.Message)
-	default:
+	case !p.crowd.large():
 		p.event(normal, reason, settled.Message)
 	}
 	log.FromContext(ctx).Info("settled", "reason", settled.Reason, "generation", next.ObservedGeneration)

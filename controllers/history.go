@@ -12,8 +12,6 @@ import (
 )
 
 const (
-	// progressInterval is the least time between writes of a status that has no new outcome.
-	progressInterval = time.Second
 	// A guest that keeps changing its outcome gets this many writes at once, then one each outcomeInterval.
 	outcomeBurst    = 5
 	outcomeInterval = 2 * time.Second
@@ -29,6 +27,7 @@ type history struct {
 	seen time.Time
 	// awaitsFirstReady is set while a Sandbox that was new to everyone has not been Ready.
 	awaitsFirstReady bool
+	inCrowd          bool
 	// version and vmVersion are those of our last writes.
 	version, vmVersion string
 	written            time.Time
@@ -56,10 +55,12 @@ func (h *history) raceDelay() time.Duration {
 }
 
 // writeDelay is how long next must wait. The answer to an edit and the loss of Ready never do.
-func (h *history) writeDelay(before, next v1alpha1.SandboxStatus, now time.Time) time.Duration {
+func (h *history) writeDelay(before, next v1alpha1.SandboxStatus, others *crowd, now time.Time) time.Duration {
 	switch {
 	case before.ObservedGeneration != next.ObservedGeneration, before.Phase == v1alpha1.PhaseReady && next.Phase != v1alpha1.PhaseReady:
 		return 0
+	case outcome(before) == "" && outcome(next) == "":
+		return others.progressDelay(now.Sub(h.written))
 	case outcome(before) == outcome(next):
 		return h.written.Add(progressInterval).Sub(now)
 	case h.outcomes.AllowN(now, 1):

@@ -37,7 +37,7 @@ func (u *unit) observe(ctx context.Context, o *status.Observation, wake func()) 
 		SSH: o.Goal.WaitsForSSH(), Delivery: o.Goal.Delivery, Wake: wake,
 	}
 	if u.fenced {
-		target.Script = u.script(u.key, target.Delivery)
+		target.Script = u.script(u.key, target.Delivery, u.rewritten)
 	}
 	o.Guest = u.poller.Watch(target)
 	return nil

@@ -41,6 +41,7 @@ type operator struct {
 	sandboxQueue, poolQueue queue
 	records                 memory[*record]
 	shelf                   pool.Shelf
+	crowd                   crowd
 	fencing                 sync.Mutex
 }
 

@@ -113,6 +113,6 @@ func (p *pass) rewrite(ctx context.Context, placement status.Placement, known *r
 		p.records.forget(key) // the write may have happened all the same
 		return failedTo("update the VM's Secret", v1alpha1.ReasonInvalidSpec, err)
 	}
-	p.record = p.remember(&secret)
+	p.record, p.rewritten = p.remember(&secret), content
 	return nil
 }

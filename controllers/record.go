@@ -66,7 +66,11 @@ func (op *operator) recallAt(ctx context.Context, key types.NamespacedName, vers
 }
 
 // script returns a function that fetches one delivery's script, for the poller to call if the guest needs it.
-func (op *operator) script(key types.NamespacedName, delivery int64) func(context.Context) ([]byte, error) {
+// known saves the fetch, and may be nil.
+func (op *operator) script(key types.NamespacedName, delivery int64, known *machine.Content) func(context.Context) ([]byte, error) {
+	if known != nil {
+		return func(context.Context) ([]byte, error) { return known.Script() }
+	}
 	return func(ctx context.Context) ([]byte, error) {
 		var secret corev1.Secret
 		if err := op.live.Get(ctx, key, &secret); err != nil {

@@ -35,8 +35,7 @@ func (p *pass) report(ctx context.Context, unapplied error) (reconcile.Result, e
 	}
 
 	observation := p.observation(problem)
-	key, queue := client.ObjectKeyFromObject(p.sandbox), &p.sandboxQueue
-	if err := p.observe(ctx, &observation, func() { queue.add(key, 0) }); err != nil {
+	if err := p.observe(ctx, &observation, p.waker()); err != nil {
 		return reconcile.Result{}, err
 	}
 	next, recheck := status.Compute(observation, p.now)
@@ -45,7 +44,7 @@ func (p *pass) report(ctx context.Context, unapplied error) (reconcile.Result, e
 		again = soonest(again, importInterval)
 	}
 	if !equality.Semantic.DeepEqual(next, p.sandbox.Status) {
-		if delay := p.history.writeDelay(p.sandbox.Status, next, p.now); delay > 0 {
+		if delay := p.history.writeDelay(p.sandbox.Status, next, &p.crowd, p.now); delay > 0 {
 			again = soonest(again, delay)
 		} else if err := p.writeStatus(ctx, next); raced(err) {
 			again = raceRetry
@@ -57,6 +56,12 @@ func (p *pass) report(ctx context.Context, unapplied error) (reconcile.Result, e
 		return reconcile.Result{}, retry
 	}
 	return reconcile.Result{RequeueAfter: again}, nil
+}
+
+// waker returns a function that brings on another pass, and keeps nothing of this one in memory.
+func (p *pass) waker() func() {
+	key, queue := client.ObjectKeyFromObject(p.sandbox), &p.sandboxQueue
+	return func() { queue.add(key, 0) }
 }
 
 func (p *pass) wasApplied() bool {

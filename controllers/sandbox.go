@@ -56,13 +56,21 @@ func (r *sandboxReconciler) Reconcile(ctx context.Context, request reconcile.Req
 	}
 	if p.record != nil {
 		// A broken recipe edit must not keep a network edit from fencing the guest.
-		unapplied = cmp.Or(unapplied, inOrder(ctx, p.ensureFence, p.ensurePolicy))
+		unapplied = cmp.Or(unapplied, inOrder(ctx, p.ensureFence, p.ensurePolicy), p.claimVM(ctx))
 	}
 	if unapplied == nil {
-		unapplied = inOrder(ctx, p.ensureVM, p.ensureService)
+		unapplied = inOrder(ctx, p.deliverEarly, p.ensureVM, p.ensureService)
 	}
 	unapplied = cmp.Or(unapplied, p.ensurePower(ctx))
 	return p.report(ctx, unapplied)
+}
+
+// deliverEarly lets a script that was just pinned reach the guest while the VM is being patched.
+func (p *pass) deliverEarly(ctx context.Context) error {
+	if p.rewritten == nil {
+		return nil
+	}
+	return p.observe(ctx, &status.Observation{}, p.waker())
 }
 
 func inOrder(ctx context.Context, steps ...func(context.Context) error) error {
@@ -85,6 +93,7 @@ func (r *sandboxReconciler) begin(ctx context.Context, key types.NamespacedName)
 	known := r.histories.get(key)
 	if known != nil && (gone || known.uid != sandbox.UID) {
 		r.poller.Forget(known.polled)
+		r.crowd.count(&known.inCrowd, false)
 		r.histories.forget(key)
 		known = nil
 	}
@@ -98,6 +107,7 @@ func (r *sandboxReconciler) begin(ctx context.Context, key types.NamespacedName)
 	if older(sandbox.ResourceVersion, known.version) {
 		return nil, nil
 	}
+	r.crowd.count(&known.inCrowd, outcome(sandbox.Status) == "")
 	p := &pass{sandbox: sandbox, history: known, refs: r.references(key.Namespace), now: time.Now()}
 	p.unit = unit{operator: r.operator, owner: machine.SandboxOwner(sandbox), adopt: p.mayAdopt, vmVersion: known.vmVersion}
 	p.use(status.Placement{VirtualMachine: sandbox.Status.VirtualMachine, Pool: sandbox.Status.Pool, ColdStartReason: sandbox.Status.ColdStartReason})

@@ -87,7 +87,7 @@ func cacheOptions(ours labels.Selector, namespaces []string) cache.Options {
 	return options
 }
 
-// strip makes cached VMs unfit to be written back, so they are read afresh for a patch.
+// strip makes cached VMs unfit to be written back, so they are read afresh for a patch of their spec.
 func strip(object any) (any, error) {
 	if meta, ok := object.(metav1.Object); ok {
 		meta.SetManagedFields(nil)

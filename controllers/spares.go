@@ -95,7 +95,7 @@ func (p *poolPass) observeSpare(ctx context.Context, known *record, history *spa
 	}
 	observation := status.Observation{Generation: 1, Previous: history.status, Placement: status.Placement{VirtualMachine: known.Name}}
 	if history.state != pool.Failed { // a VM that was refused is not asked for again
-		unapplied := inOrder(ctx, u.ensureFence, u.ensurePolicy, u.ensureVM, u.ensurePower)
+		unapplied := inOrder(ctx, u.ensureFence, u.ensurePolicy, u.claimVM, u.ensureVM, u.ensurePower)
 		if now := p.records.get(u.key); now != nil && !isSpare(now) {
 			return nil, true, nil
 		}

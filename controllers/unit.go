@@ -28,6 +28,8 @@ type unit struct {
 	halted bool
 	// fresh is set when the Secret was created in this pass, so that nothing else can exist yet.
 	fresh bool
+	// rewritten is what this pass wrote to a Secret that existed, or nil.
+	rewritten *machine.Content
 	// adopt may accept an object that the owner does not control. Without it, that is a NameConflict.
 	adopt func(ctx context.Context, object client.Object) (bool, error)
 
@@ -87,7 +89,7 @@ func (u *unit) readMachine(ctx context.Context) error {
 // runStrategy lets a stop finish before the next start. Otherwise an instance that KubeVirt is about to end could
 // pass for the new one.
 func (u *unit) runStrategy() virtv1.VirtualMachineRunStrategy {
-	if u.halted || u.vm != nil && u.instance != nil && hasStrategy(u.vm, virtv1.RunStrategyHalted) {
+	if u.halted || u.vm != nil && u.instance != nil && (hasStrategy(u.vm, virtv1.RunStrategyHalted) || machine.StuckOnOldSpec(u.vm, u.instance)) {
 		return virtv1.RunStrategyHalted
 	}
 	return virtv1.RunStrategyAlways
@@ -95,6 +97,21 @@ func (u *unit) runStrategy() virtv1.VirtualMachineRunStrategy {
 
 func hasStrategy(vm *virtv1.VirtualMachine, strategy virtv1.VirtualMachineRunStrategy) bool {
 	return vm.Spec.RunStrategy != nil && *vm.Spec.RunStrategy == strategy
+}
+
+// claimVM makes a VM that was taken or adopted the owner's. It is apart from ensureVM, so that the VM can be stopped,
+// and is deleted with its Sandbox, whatever is wrong with the spec.
+func (u *unit) claimVM(ctx context.Context) error {
+	if u.vm == nil || u.vm.DeletionTimestamp != nil || u.owner.Holds(u.vm, u.key.Name) {
+		return nil
+	}
+	if err := u.mayWrite(ctx, "VirtualMachine", u.vm); err != nil {
+		return err
+	}
+	before := &virtv1.VirtualMachine{ObjectMeta: u.vm.ObjectMeta}
+	vm := before.DeepCopy()
+	u.owner.Claim(vm, u.key.Name)
+	return u.patchVM(ctx, vm, client.MergeFromWithOptions(before, client.MergeFromWithOptimisticLock{}))
 }
 
 // ensureVM creates the VM, or makes it follow the spec.
@@ -108,21 +125,21 @@ func (u *unit) ensureVM(ctx context.Context) error {
 		u.vm, u.vmVersion = vm, vm.ResourceVersion
 		return nil
 	}
-	if u.vm.DeletionTimestamp != nil || u.owner.Holds(u.vm, u.key.Name) && machine.Follows(u.vm, u.spec) {
+	if u.vm.DeletionTimestamp != nil || machine.Follows(u.vm, u.spec) {
 		return nil
 	}
-	vm := &virtv1.VirtualMachine{}
-	if found, err := lookup(ctx, u.live, u.key, vm); !found {
-		return cmp.Or(err, errRaced)
+	vm := u.vm.DeepCopy()
+	if !machine.Follows(vm, u.spec) { // the cache has the metadata, and not the spec
+		vm = &virtv1.VirtualMachine{}
+		if found, err := lookup(ctx, u.live, u.key, vm); !found {
+			return cmp.Or(err, errRaced)
+		}
 	}
-	if err := u.mayWrite(ctx, "VirtualMachine", vm); err != nil {
-		return err
+	if !u.owner.Controls(vm) {
+		return errRaced
 	}
 	before := vm.DeepCopy()
-	u.owner.Claim(vm, u.key.Name)
-	if !machine.Follows(vm, u.spec) {
-		machine.Reshape(vm, u.spec)
-	}
+	machine.Reshape(vm, u.spec)
 	return u.patchVM(ctx, vm, client.MergeFromWithOptions(before, client.MergeFromWithOptimisticLock{}))
 }
 

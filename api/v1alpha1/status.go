@@ -31,6 +31,10 @@ type SandboxStatus struct {
 	// +optional
 	VirtualMachine string `json:"virtualMachine,omitempty"`
 
+	// The VirtualMachine's UID. It changes only if someone deletes the VM, which also deletes a persistent root.
+	// +optional
+	VirtualMachineUID string `json:"virtualMachineUID,omitempty"`
+
 	// The image that the VM boots, whether the spec or the template named it.
 	// +optional
 	Image string `json:"image,omitempty"`

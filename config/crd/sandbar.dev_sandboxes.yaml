@@ -1827,6 +1827,10 @@ spec:
                 description: The name of the VirtualMachine, and of the Secret that
                   holds its user-data and keys.
                 type: string
+              virtualMachineUID:
+                description: The VirtualMachine's UID. It changes only if someone
+                  deletes the VM, which also deletes a persistent root.
+                type: string
             type: object
         required:
         - spec

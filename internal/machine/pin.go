@@ -119,7 +119,8 @@ func (r Request) Pin(values resolve.Values) (*Content, error) {
 		if err != nil {
 			return nil, err
 		}
-		if login != nil {
+		if spec.Machine.Disk != nil {
+			login := ptr.Deref(login, resolve.Login{})
 			content.Data[keyUsername], content.Data[keyPassword] = []byte(login.Username), []byte(login.Password)
 		}
 	}

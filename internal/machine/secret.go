@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"compress/gzip"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"io"
 
@@ -14,6 +13,7 @@ import (
 	"sandbar.dev/sandbar/agent"
 	"sandbar.dev/sandbar/api/v1alpha1"
 	"sandbar.dev/sandbar/internal/cloudinit"
+	"sandbar.dev/sandbar/internal/gz"
 	"sandbar.dev/sandbar/internal/resolve"
 )
 
@@ -122,12 +122,11 @@ func Open(secret *corev1.Secret) (*Content, error) {
 }
 
 func (c *Content) seal() error {
-	var packed bytes.Buffer
-	zipper := gzip.NewWriter(&packed)
-	if err := errors.Join(json.NewEncoder(zipper).Encode(c.Pinned), zipper.Close()); err != nil {
+	var text bytes.Buffer
+	if err := json.NewEncoder(&text).Encode(c.Pinned); err != nil {
 		return err
 	}
-	c.Data[keyPinned] = packed.Bytes()
+	c.Data[keyPinned] = gz.Compress(text.Bytes())
 	return nil
 }
 

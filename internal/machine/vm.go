@@ -23,8 +23,8 @@ import (
 )
 
 const (
-	// annotationApplied, on the VM, is a digest of the spec.machine that it follows. It covers the spec and not the VM
-	// that we would make of it, so that a new release of Sandbar changes no existing VM.
+	// annotationApplied, on the VM and its instance, is a digest of the spec.machine that it follows. It covers the spec
+	// and not the VM that we would make of it, so that a new release of Sandbar changes no existing VM.
 	annotationApplied = "sandbar.dev/applied"
 	// annotationAtStart, on the instance, is a digest of what only a start applies and KubeVirt does not track.
 	annotationAtStart = "sandbar.dev/at-start"
@@ -79,10 +79,8 @@ func RootDiskName(name string) string { return name + "-root" }
 
 // rootDisk has none of our labels: CDI copies them to its importer's pod, which the fence would then cut off.
 func rootDisk(name string, machine v1alpha1.Machine) virtv1.DataVolumeTemplateSpec {
-	registry := &cdiv1.DataVolumeSourceRegistry{URL: ptr.To("docker://" + machine.Image)}
-	if machine.ImagePullSecret != "" {
-		registry.SecretRef = &name
-	}
+	// A DataVolume cannot be edited, so it always reads its login from our Secret. To CDI an empty one is none.
+	registry := &cdiv1.DataVolumeSourceRegistry{URL: ptr.To("docker://" + machine.Image), SecretRef: &name}
 	storage := &cdiv1.StorageSpec{}
 	storage.Resources.Requests = corev1.ResourceList{corev1.ResourceStorage: machine.Disk.Size}
 	if machine.Disk.StorageClassName != "" {
@@ -97,6 +95,15 @@ func rootDisk(name string, machine v1alpha1.Machine) virtv1.DataVolumeTemplateSp
 // Follows reports whether the VM was last shaped by this spec.
 func Follows(vm metav1.Object, spec resolve.Spec) bool {
 	return vm.GetAnnotations()[annotationApplied] == digest(spec.Machine)
+}
+
+// StuckOnOldSpec reports whether an instance cannot start, as without a node, a claim or its image, and was made before
+// the last edit of spec.machine. KubeVirt would keep it for ever, and no guest is lost with it.
+func StuckOnOldSpec(vm *virtv1.VirtualMachine, instance *virtv1.VirtualMachineInstance) bool {
+	stuck := slices.ContainsFunc(instance.Status.Conditions, func(c virtv1.VirtualMachineInstanceCondition) bool {
+		return c.Status == corev1.ConditionFalse && (c.Type == virtv1.VirtualMachineInstanceSynchronized || string(c.Type) == string(corev1.PodScheduled))
+	})
+	return stuck && (instance.IsUnprocessed() || instance.IsScheduling()) && instance.Annotations[annotationApplied] != vm.Annotations[annotationApplied]
 }
 
 // StartedWith reports whether an instance has the pod metadata and the mounts of this spec.
@@ -117,6 +124,7 @@ func Reshape(vm *virtv1.VirtualMachine, spec resolve.Spec) {
 	template.ObjectMeta.Labels[v1alpha1.LabelMachine] = vm.Name
 	template.ObjectMeta.Annotations = withKubeVirts(template.ObjectMeta.Annotations, machine.PodMetadata.Annotations)
 	template.ObjectMeta.Annotations[annotationAtStart] = atStart(spec)
+	template.ObjectMeta.Annotations[annotationApplied] = digest(machine)
 
 	instance := &template.Spec
 	instance.NodeSelector = plainMap(machine.NodeSelector)
@@ -126,6 +134,9 @@ func Reshape(vm *virtv1.VirtualMachine, spec resolve.Spec) {
 	domain := &instance.Domain
 	cpu, memory := ptr.Deref(domain.CPU, virtv1.CPU{}), ptr.Deref(domain.Memory, virtv1.Memory{})
 	cpu.Sockets, cpu.Cores, cpu.Threads = uint32(machine.CPUs), 1, 1 // only sockets can be added live
+	if !migratable(machine) || cpu.MaxSockets != 0 && cpu.MaxSockets < cpu.Sockets {
+		cpu.MaxSockets = cpu.Sockets
+	}
 	memory.Guest = machine.Memory
 	domain.CPU, domain.Memory = &cpu, &memory
 	domain.Resources.Requests = resourceList(machine.Resources.Requests)
@@ -135,6 +146,13 @@ func Reshape(vm *virtv1.VirtualMachine, spec resolve.Spec) {
 		domain.Devices.GPUs = append(domain.Devices.GPUs, virtv1.GPU{Name: gpu.Name, DeviceName: gpu.DeviceName})
 	}
 	reshapeVolumes(instance, machine)
+}
+
+// migratable reports whether the VM can surely move. KubeVirt adds a CPU by moving the VM, and may be set to evict one
+// that cannot move, so such a VM gets no room for more.
+func migratable(machine v1alpha1.Machine) bool {
+	return machine.Disk == nil && len(machine.GPUs) == 0 &&
+		!slices.ContainsFunc(machine.Volumes, func(v v1alpha1.Volume) bool { return v.ClaimName != "" })
 }
 
 func reshapeVolumes(instance *virtv1.VirtualMachineInstanceSpec, machine v1alpha1.Machine) {

@@ -57,3 +57,14 @@ func TestReshapeLeavesWhatOthersAdded(t *testing.T) {
 		t.Error(diff)
 	}
 }
+
+func TestAVMThatCannotMoveHasNoRoomForCPUs(t *testing.T) {
+	for machine, want := range map[string]uint32{
+		"{cpus: 2}": 0, "{cpus: 2, disk: {size: 1Gi}}": 2, "{cpus: 2, gpus: [{name: g}]}": 2, "{cpus: 2, volumes: [{name: v, claimName: c}]}": 2,
+	} {
+		vm := VirtualMachine(Owner{}, "lab-0", machineSpec(t, machine), &Pinned{}, "agent:1")
+		if got := vm.Spec.Template.Spec.Domain.CPU.MaxSockets; got != want {
+			t.Errorf("%s: maxSockets is %d, want %d", machine, got, want)
+		}
+	}
+}

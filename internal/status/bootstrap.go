@@ -34,6 +34,9 @@ func (b bootstrap) state() string {
 // summary is "phase: message".
 func (b bootstrap) summary() string {
 	r := b.readiness
+	if r == nil {
+		return "no report from the guest"
+	}
 	text := r.Message
 	if r.State == agent.StateFailed {
 		text = cmp.Or(headline(r.Error), text)

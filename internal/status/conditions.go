@@ -67,10 +67,10 @@ func (o Observation) machineRunning(restarts int32) metav1.Condition {
 	return condition(v1alpha1.ConditionMachineRunning, true, v1alpha1.ReasonRunning, message)
 }
 
-// Replaced says that KubeVirt replaced the instance, and what that did to the root.
+// Replaced says that KubeVirt replaced the instance, and whether that reset the root.
 func Replaced(restarts int32, persistentRoot bool) string {
 	if persistentRoot {
-		return fmt.Sprintf("its instance was replaced (restart %d), and kept its disk", restarts)
+		return fmt.Sprintf("its instance was replaced (restart %d)", restarts)
 	}
 	return fmt.Sprintf("its instance was replaced (restart %d), so its disk was reset and set up again", restarts)
 }
@@ -87,7 +87,7 @@ func (o Observation) agentConnected() metav1.Condition {
 
 func bootstrapped(b bootstrap) metav1.Condition {
 	if b.readiness == nil {
-		return condition(v1alpha1.ConditionBootstrapped, false, v1alpha1.ReasonPending, "no report from the guest")
+		return condition(v1alpha1.ConditionBootstrapped, false, v1alpha1.ReasonPending, b.summary())
 	}
 	reason := v1alpha1.ReasonPending
 	switch b.state() {

@@ -25,15 +25,13 @@ func MachineOf(vm *virtv1.VirtualMachine, instance *virtv1.VirtualMachineInstanc
 		return Machine{Off: instance == nil}.waiting(v1alpha1.PhasePending, "", "waiting for the VM to be created")
 	}
 	halted := vm.Spec.RunStrategy != nil && *vm.Spec.RunStrategy == virtv1.RunStrategyHalted
-	machine := Machine{Off: halted && instance == nil}
+	machine := Machine{UID: string(vm.UID), Off: halted && instance == nil}
 	if instance != nil && instance.Status.Phase == virtv1.Running {
 		machine.Instance = string(instance.UID)
 		if interfaces := instance.Status.Interfaces; len(interfaces) > 0 {
 			machine.IP = interfaces[0].IP
 		}
-		if condition := vmCondition(vm, virtv1.VirtualMachineRestartRequired, corev1.ConditionTrue); condition != nil {
-			machine.RestartRequired = cmp.Or(condition.Message, "KubeVirt cannot apply the change live")
-		}
+		machine.RestartRequired = pendingEdit(vm, instance)
 	}
 	switch {
 	case vm.DeletionTimestamp != nil:
@@ -53,6 +51,18 @@ func MachineOf(vm *virtv1.VirtualMachine, instance *virtv1.VirtualMachineInstanc
 	}
 	machine.Running = true
 	return machine
+}
+
+func pendingEdit(vm *virtv1.VirtualMachine, instance *virtv1.VirtualMachineInstance) string {
+	if condition := vmCondition(vm, virtv1.VirtualMachineRestartRequired, corev1.ConditionTrue); condition != nil {
+		return cmp.Or(condition.Message, "KubeVirt cannot apply the change live")
+	}
+	// KubeVirt counts these as applied, but the guest gets them only in a migration, which many clusters never start.
+	if instanceCondition(instance, virtv1.VirtualMachineInstanceVCPUChange, corev1.ConditionTrue) != nil ||
+		instanceCondition(instance, virtv1.VirtualMachineInstanceMemoryChange, corev1.ConditionTrue) != nil {
+		return "the guest gets its new CPUs or memory when KubeVirt migrates it, or at its next start"
+	}
+	return ""
 }
 
 // waiting joins what we wait for to KubeVirt's own words. An empty reason stands for the phase.

@@ -57,3 +57,12 @@ func TestKubeVirtsWordsArePassedOn(t *testing.T) {
 		})
 	}
 }
+
+func TestAHotplugThatAwaitsAMigrationIsNotApplied(t *testing.T) {
+	for _, kind := range []string{"HotVCPUChange", "HotMemoryChange"} {
+		instance := parse[virtv1.VirtualMachineInstance](t, `{metadata: {uid: a}, status: {phase: Running, conditions: [{type: `+kind+`, status: "True"}]}}`)
+		if machine := MachineOf(&virtv1.VirtualMachine{}, instance, RootDisk{}); !machine.Running || machine.RestartRequired == "" {
+			t.Errorf("%s: got %+v", kind, machine)
+		}
+	}
+}

@@ -58,6 +58,8 @@ func (g Goal) WaitsForSSH() bool {
 
 // Machine is what KubeVirt says of the VM.
 type Machine struct {
+	// UID is the VM's, while there is one.
+	UID string
 	// Running is set while an instance runs, is not paused and is not being ended.
 	Running bool
 	// Off is set when the VM is halted and no instance is left.

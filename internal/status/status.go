@@ -1,6 +1,7 @@
 package status
 
 import (
+	"cmp"
 	"slices"
 	"time"
 
@@ -46,10 +47,14 @@ func Compute(o Observation, now time.Time) (status v1alpha1.SandboxStatus, reche
 	recheck = o.expiry()
 	if v.outcome == waiting {
 		deadline := o.deadline(v, status.AttemptStartedAt.Time)
-		if !now.Before(deadline) {
+		switch {
+		case now.Before(deadline):
+			if recheck.IsZero() || deadline.Before(recheck) {
+				recheck = deadline
+			}
+		// After an outage the guest may have been ready for long. The poller wakes us when it has asked.
+		case !o.unasked() || o.Previous.Phase == v1alpha1.PhaseFailed:
 			v = o.overdue(v)
-		} else if recheck.IsZero() || deadline.Before(recheck) {
-			recheck = deadline
 		}
 	}
 	status.Phase = v.phase
@@ -87,7 +92,14 @@ func (o Observation) awaitsFirstPoll() bool {
 		o.Goal.WaitsForSSH() && undecided(o.Guest.SSH, was(v1alpha1.ConditionReady))
 }
 
+// unasked reports whether the first attempt to reach the guest has yet to end.
+func (o Observation) unasked() bool {
+	return o.Problem == nil && o.Machine.Running && !o.Lifetime.Halted() &&
+		(o.Goal.Mode != v1alpha1.AgentNone && o.Guest.Agent == guest.Untried || o.Goal.WaitsForSSH() && o.Guest.SSH == guest.Untried)
+}
+
 func (o Observation) trackInstance(status *v1alpha1.SandboxStatus) {
+	status.VirtualMachineUID = cmp.Or(o.Machine.UID, o.Previous.VirtualMachineUID)
 	status.Instance, status.Restarts = o.Previous.Instance, o.Previous.Restarts
 	switch {
 	case o.Lifetime.Halted(): // the next instance is one that was asked for
@@ -120,7 +132,8 @@ func (o Observation) trackAttempt(status *v1alpha1.SandboxStatus, v verdict, now
 }
 
 func (o Observation) showGuest(status *v1alpha1.SandboxStatus, b bootstrap) {
-	if o.Guest.Agent != guest.Up && o.unchanged() { // a silent guest's last word still helps whoever looks
+	// A silent guest's last word still helps whoever looks.
+	if o.Guest.Agent != guest.Up && (o.unchanged() || o.Goal.WaitsForSSH() && o.lastSaidFailed()) {
 		status.Readiness, status.Steps, status.Progress = o.Previous.Readiness, o.Previous.Steps, o.Previous.Progress
 		return
 	}

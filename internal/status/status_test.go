@@ -109,6 +109,13 @@ func TestVerdicts(t *testing.T) {
 		}, "Ready", ""},
 		"External, user-data": {func(o *Observation) { external(o); o.Goal.WaitFor = v1alpha1.WaitUserData }, "WaitingForUserData", ""},
 		"SSH, no banner":      {func(o *Observation) { o.Goal.WaitFor = v1alpha1.WaitSSH }, "WaitingForSSH", "port 22"},
+		"a spare without its keys": {func(o *Observation) {
+			o.Placement.Pool, o.Goal.WaitFor, o.Guest.SSH, o.Guest.Status.Recipe.Delivery = "pool", v1alpha1.WaitSSH, guest.Up, 1
+		}, "Bootstrapping", "waiting for the recipe"},
+		"a spare with its keys": {func(o *Observation) {
+			o.Placement.Pool, o.Goal.WaitFor = "pool", v1alpha1.WaitAgent
+			testStepIs(o, agent.StateRunning, agent.StepRunning)
+		}, "Ready", "the agent answers"},
 		"an edit that cannot be applied": {func(o *Observation) {
 			o.Problem = &resolve.Problem{Reason: v1alpha1.ReasonInvalidSpec, Message: "bad"}
 		}, "InvalidSpec", "bad"},
@@ -199,6 +206,40 @@ func TestANewManagerWaitsForItsFirstPoll(t *testing.T) {
 	replaced.at(t, time.Hour, "WaitingForAgent")
 	l.Guest.Agent = guest.Down
 	l.at(t, time.Hour, "WaitingForAgent")
+}
+
+func TestAnOutageAloneIsNoTimeout(t *testing.T) {
+	l := timeline{Observation: finished()}
+	running := l.Machine
+	l.Machine, l.Guest = Machine{Phase: v1alpha1.PhaseStarting, Reason: "Starting"}, guest.Report{}
+	l.at(t, 0, "Starting")
+	l.Machine = running
+	l.at(t, time.Hour, "WaitingForAgent")
+	l.Guest.Agent = guest.Trying
+	l.at(t, time.Hour, "Timeout")
+}
+
+func TestABannerDoesNotOutvoteAFailure(t *testing.T) {
+	l := timeline{Observation: finished()}
+	l.Goal.WaitFor, l.Guest.SSH = v1alpha1.WaitSSH, guest.Up
+	testStepIs(&l.Observation, agent.StateFailed, agent.StepFailed)
+	l.at(t, 0, "BootstrapFailed")
+	l.Guest = guest.Report{Agent: guest.Down, SSH: guest.Up}
+	l.at(t, time.Second, "WaitingForAgent")
+	l.Generation, l.Machine.Instance = 2, "second"
+	l.at(t, 2*time.Second, "WaitingForAgent")
+	l.at(t, 3*time.Second, "WaitingForAgent")
+}
+
+func TestKubeVirtGetsTimeToTakeAMendedSpec(t *testing.T) {
+	l := timeline{Observation: finished()}
+	l.Machine = Machine{Phase: v1alpha1.PhaseStarting, Reason: "FailedCreate", Rejected: true}
+	for i, want := range []v1alpha1.Phase{v1alpha1.PhaseFailed, v1alpha1.PhaseStarting, v1alpha1.PhaseFailed} {
+		l.Generation = int64(min(i, 1)) + 1
+		if l.at(t, time.Duration(i)*rejectionGrace, "MachineRejected"); l.Previous.Phase != want {
+			t.Errorf("look %d: the phase is %s, want %s", i, l.Previous.Phase, want)
+		}
+	}
 }
 
 func TestExpiryGivesTheGuestTimeToStop(t *testing.T) {

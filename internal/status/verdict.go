@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"regexp"
+	"slices"
 	"strings"
 	"time"
 
@@ -13,8 +14,12 @@ import (
 	"sandbar.dev/sandbar/internal/resolve"
 )
 
-// referenceGrace is how long a missing object may take to appear, since GitOps tools apply in any order.
-const referenceGrace = 30 * time.Second
+const (
+	// referenceGrace is how long a missing object may take to appear, since GitOps tools apply in any order.
+	referenceGrace = 30 * time.Second
+	// rejectionGrace is how long KubeVirt gets to try an edited spec. Its refusal does not say which spec it is about.
+	rejectionGrace = 10 * time.Second
+)
 
 type outcome int
 
@@ -49,7 +54,7 @@ func (o Observation) judge(b bootstrap) verdict {
 	case o.Lifetime.Halted():
 		return o.judgeHalt()
 	case machine.Rejected:
-		return fail(v1alpha1.ReasonMachineRejected, machine.Message)
+		return verdict{waiting, machine.Phase, v1alpha1.ReasonMachineRejected, machine.Message}
 	case !machine.Running:
 		return verdict{waiting, machine.Phase, machine.Reason, machine.Message}
 	}
@@ -89,10 +94,12 @@ func (o Observation) judgeGuest(b bootstrap) verdict {
 		return wait(v1alpha1.PhaseBootstrapping, b.summary())
 	case o.Goal.WaitsForSSH() && o.Guest.SSH != guest.Up:
 		return wait(v1alpha1.PhaseWaitingForSSH, "waiting for an SSH banner on port 22")
+	case o.Guest.Agent != guest.Up && (!o.Goal.WaitsForSSH() || o.lastSaidFailed() || o.Placement.Pool != ""):
+		return wait(v1alpha1.PhaseWaitingForAgent, o.agentTrouble())
+	case o.Placement.Pool != "" && !o.handedOver():
+		return wait(v1alpha1.PhaseBootstrapping, b.summary())
 	case o.Goal.WaitsForSSH():
 		return succeed("port 22 sends an SSH banner")
-	case o.Guest.Agent != guest.Up:
-		return wait(v1alpha1.PhaseWaitingForAgent, o.agentTrouble())
 	case o.Goal.WaitFor == v1alpha1.WaitAgent:
 		return succeed("the agent answers")
 	}
@@ -110,6 +117,19 @@ func (o Observation) judgeGuest(b bootstrap) verdict {
 		return succeed("the recipe finished")
 	}
 	return succeed(b.summary())
+}
+
+// lastSaidFailed keeps an SSH banner from making a failed guest Ready while its agent is away.
+func (o Observation) lastSaidFailed() bool {
+	return o.Previous.Readiness != nil && o.Previous.Readiness.State == agent.StateFailed
+}
+
+// handedOver reports whether a spare has its Sandbox's hostname and keys, which a cold guest boots with. They come
+// before the steps of any delivery after the first, which was the spare's own.
+func (o Observation) handedOver() bool {
+	journal := o.Guest.Status.Recipe
+	return journal != nil && journal.Delivery > 1 && (journal.State == agent.StateReady ||
+		slices.ContainsFunc(journal.Steps, func(s agent.Step) bool { return s.State != agent.StepPending }))
 }
 
 func succeed(message string) verdict {
@@ -171,14 +191,19 @@ func (o Observation) cloudInitFailure(failures []string) string {
 
 // deadline is when a wait becomes a failure.
 func (o Observation) deadline(v verdict, attempt time.Time) time.Time {
-	if v.reason == v1alpha1.ReasonReferenceNotFound {
+	switch {
+	case v.reason == v1alpha1.ReasonReferenceNotFound:
 		return attempt.Add(min(referenceGrace, o.Goal.Timeout))
+	case v.reason == v1alpha1.ReasonMachineRejected && o.Generation > 1:
+		return attempt.Add(rejectionGrace)
+	case v.reason == v1alpha1.ReasonMachineRejected:
+		return attempt
 	}
 	return attempt.Add(o.Goal.Timeout)
 }
 
 func (o Observation) overdue(v verdict) verdict {
-	if v.reason == v1alpha1.ReasonReferenceNotFound {
+	if v.reason == v1alpha1.ReasonReferenceNotFound || v.reason == v1alpha1.ReasonMachineRejected {
 		return fail(v.reason, v.message)
 	}
 	message := fmt.Sprintf("timed out after %s in phase %s: %s", short(o.Goal.Timeout), v.phase, v.message)
