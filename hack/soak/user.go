@@ -25,7 +25,7 @@ const (
 	// oldestTemplate is an annotation: the template as it was before the Sandbox was created.
 	oldestTemplate = "soak/template"
 	// userPatience is the longest that a user waits for one operation to take effect before making the next.
-	userPatience = 3 * time.Second
+	userPatience = 8 * time.Second
 )
 
 // user works on the Sandbox of one name, and on the ConfigMap of that name.
@@ -79,7 +79,7 @@ func (u *user) work(ctx context.Context, end int) error {
 			wait = time.Duration(u.random.Int64N(int64(200 * time.Millisecond)))
 		}
 		for deadline := time.Now().Add(wait); sleep(ctx, 20*time.Millisecond) && time.Now().Before(deadline); {
-			if u.truth.hasSettled(sandbox) || name == "deletes" {
+			if u.truth.hasSettled(sandbox) || sandbox.Spec.Lifetime != nil || sandbox.DeletionTimestamp != nil || name == "deletes" {
 				break
 			}
 		}

@@ -2,13 +2,14 @@ package cloudinit
 
 import (
 	"bytes"
-	"compress/gzip"
 	"encoding/base64"
 	"fmt"
 	"regexp"
 	"slices"
 	"strconv"
 	"strings"
+
+	"sandbar.dev/sandbar/internal/gz"
 )
 
 // DefaultLimit leaves room in a Secret, which holds 1 MiB, for the keys and the pinned spec.
@@ -185,17 +186,13 @@ func statesMergeRule(p part) bool {
 const scriptLine = `  content: "`
 
 func (c *composer) addScript(script []byte) {
-	var packed bytes.Buffer
-	w := gzip.NewWriter(&packed)
-	_, _ = w.Write(script) // A buffer takes every write.
-	_ = w.Close()
 	// Ours is the first file, because cloud-init gives up on the rest after one that it cannot write.
 	c.addASCII(ours(typeConfig, "sandbar-script", mergeBefore, configHeader+`
 write_files:
 - path: "`+scriptPath+`"
   permissions: "0700"
   encoding: "gz+b64"
-`+scriptLine+base64.StdEncoding.EncodeToString(packed.Bytes())+"\"\n"), field{sourceHeader, sourceScript})
+`+scriptLine+base64.StdEncoding.EncodeToString(gz.Compress(script))+"\"\n"), field{sourceHeader, sourceScript})
 	c.addASCII(ours(typeConfig, "sandbar-start", mergeAfter, listConfig("runcmd", startCommand)))
 }
 
