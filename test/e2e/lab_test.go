@@ -6,6 +6,7 @@ import (
 	"context"
 	"fmt"
 	"os/exec"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -90,9 +91,14 @@ func (l *lab) kubectl(args ...string) string {
 	return out
 }
 
+var leadingTabs = regexp.MustCompile(`(?m)^\t+`)
+
+// untab lets YAML be indented along with the Go around it.
+func untab(text string) string { return leadingTabs.ReplaceAllString(text, "") }
+
 func (l *lab) apply(manifest string, flags ...string) {
 	l.t.Helper()
-	_, err := l.tryKubectl(manifest, append([]string{"apply", "--filename=-"}, flags...)...)
+	_, err := l.tryKubectl(untab(manifest), append([]string{"apply", "--filename=-"}, flags...)...)
 	check(l.t, err)
 }
 
@@ -116,7 +122,7 @@ func (l *lab) list(list client.ObjectList) {
 func manifestOf(t testing.TB, name, spec string) string {
 	t.Helper()
 	fields := map[string]any{}
-	check(t, yaml.UnmarshalStrict([]byte(spec), &fields))
+	check(t, yaml.UnmarshalStrict([]byte(untab(spec)), &fields))
 	if fields["machine"] == nil && fields["templateRef"] == nil {
 		fields["machine"] = map[string]string{"image": cluster.Debian12}
 	}

@@ -188,6 +188,13 @@ func (s *sandbox) neverSince(mark int, what string, met func(snapshot) bool) {
 	}
 }
 
+// neverForEditsSince leaves out what was still written about the spec of the mark itself.
+func (s *sandbox) neverForEditsSince(mark int, what string, met func(snapshot) bool) {
+	s.t.Helper()
+	generation := s.lab.recorder.of(s.name)[mark].Generation
+	s.neverSince(mark, what, func(seen snapshot) bool { return seen.Generation > generation && met(seen) })
+}
+
 func (s *sandbox) never(what string, met func(snapshot) bool) {
 	s.t.Helper()
 	s.neverSince(0, what, met)
