@@ -56,10 +56,10 @@ func (r *sandboxReconciler) Reconcile(ctx context.Context, request reconcile.Req
 	}
 	if p.record != nil {
 		// A broken recipe edit must not keep a network edit from fencing the guest.
-		unapplied = cmp.Or(unapplied, inOrder(ctx, p.ensureFence, p.ensurePolicy), p.claimVM(ctx))
+		unapplied = cmp.Or(unapplied, inOrder(ctx, p.ensureFence, p.ensurePolicy, p.deliverEarly), p.claimVM(ctx))
 	}
 	if unapplied == nil {
-		unapplied = inOrder(ctx, p.deliverEarly, p.ensureVM, p.ensureService)
+		unapplied = inOrder(ctx, p.ensureVM, p.ensureService)
 	}
 	unapplied = cmp.Or(unapplied, p.ensurePower(ctx))
 	return p.report(ctx, unapplied)

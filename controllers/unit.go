@@ -128,12 +128,9 @@ func (u *unit) ensureVM(ctx context.Context) error {
 	if u.vm.DeletionTimestamp != nil || machine.Follows(u.vm, u.spec) {
 		return nil
 	}
-	vm := u.vm.DeepCopy()
-	if !machine.Follows(vm, u.spec) { // the cache has the metadata, and not the spec
-		vm = &virtv1.VirtualMachine{}
-		if found, err := lookup(ctx, u.live, u.key, vm); !found {
-			return cmp.Or(err, errRaced)
-		}
+	vm := &virtv1.VirtualMachine{}
+	if found, err := lookup(ctx, u.live, u.key, vm); !found {
+		return cmp.Or(err, errRaced)
 	}
 	if !u.owner.Controls(vm) {
 		return errRaced
