@@ -120,12 +120,17 @@ func (c *Cluster) startAPIServer(ctx context.Context) error {
 // RestartAPIServer kills kube-apiserver, which breaks every watch, and starts it again at the same address.
 func (c *Cluster) RestartAPIServer(ctx context.Context) error {
 	c.mu.Lock()
-	defer c.mu.Unlock()
 	c.apiServer.Kill()
-	if err := c.startAPIServer(ctx); err != nil {
+	err := c.startAPIServer(ctx)
+	c.mu.Unlock()
+	if err == nil {
+		err = c.Virt.AwaitAPI(ctx)
+	}
+	if err != nil {
 		return err
 	}
-	return c.Virt.AwaitAPI(ctx)
+	// A garbage collector that lived through the outage can miss an owner that was deleted just then.
+	return c.RestartControllers()
 }
 
 // RestartControllers starts kube-controller-manager afresh. Left alone, its garbage collector takes up to 30 seconds

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/google/uuid"
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -36,8 +37,14 @@ type machineView struct {
 	dataVolumes []*cdiv1.DataVolume
 	// starting is set when an instance has been created that the cache does not show yet.
 	starting bool
-	failure  error
+	failure  *virtv1.VirtualMachineCondition
 	unbound  bool
+}
+
+func (v *machineView) fail(reason, message string) {
+	v.failure = &virtv1.VirtualMachineCondition{
+		Type: virtv1.VirtualMachineFailure, Status: corev1.ConditionTrue, Reason: reason, Message: message,
+	}
 }
 
 func (h *Host) runVMs() error {
@@ -179,7 +186,7 @@ func (c *vmController) act(ctx context.Context, view *machineView) error {
 	vm, vmi := view.vm, view.vmi
 	imported, err := c.ensureDataVolumes(ctx, view)
 	if err != nil {
-		view.failure = fmt.Errorf("Error encountered while creating DataVolumes: %w", err) //nolint:staticcheck // KubeVirt's words
+		view.fail("FailedCreate", "Error encountered while creating DataVolumes: "+err.Error())
 	}
 	switch {
 	case vmi == nil && shouldRun(vm) && imported:
@@ -188,7 +195,7 @@ func (c *vmController) act(ctx context.Context, view *machineView) error {
 			return nil
 		}
 		if err := c.startInstance(ctx, view); err != nil {
-			view.failure = fmt.Errorf("Failure while starting VMI: %w", err) //nolint:staticcheck // KubeVirt's words
+			view.fail("FailedCreate", "Failure while starting VMI: "+err.Error())
 		}
 	case vmi == nil || vmi.IsFinal() || vmi.DeletionTimestamp != nil:
 		removeCondition(vm, virtv1.VirtualMachineRestartRequired)
@@ -198,7 +205,7 @@ func (c *vmController) act(ctx context.Context, view *machineView) error {
 		// The precondition spares an instance that has been orphaned since the cache saw it.
 		return c.client.Delete(ctx, vmi.DeepCopy(), client.Preconditions{ResourceVersion: &vmi.ResourceVersion})
 	default:
-		return c.liveUpdate(ctx, vm, vmi)
+		return c.liveUpdate(ctx, view)
 	}
 	return nil
 }

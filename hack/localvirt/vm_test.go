@@ -7,6 +7,7 @@ import (
 	"testing"
 	"time"
 
+	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -173,7 +174,7 @@ func TestMissingSecretShowsOnlyInEvents(t *testing.T) {
 	l.awaitRunning(nil)
 }
 
-func TestEditsAreLiveOrRequireARestart(t *testing.T) {
+func TestEditsRequireARestart(t *testing.T) {
 	t.Parallel()
 	type domain = virtv1.DomainSpec
 	memory := func(size string) func(*domain) {
@@ -197,18 +198,30 @@ func TestEditsAreLiveOrRequireARestart(t *testing.T) {
 			}
 		})
 	}
+}
 
+func TestALiveEditWaitsForAMigration(t *testing.T) {
+	t.Parallel()
 	l := newLab(t, "")
 	vmi := l.start()
 	first := vmi.UID
 	l.edit(func(s *virtv1.VirtualMachineSpec) {
-		s.Template.Spec.Domain.CPU.Sockets = 4
-		memory("2Gi")(&s.Template.Spec.Domain)
+		s.Template.Spec.Domain.CPU.Sockets, s.Template.Spec.Domain.Memory.Guest = 2, new(resource.MustParse("2Gi"))
 	})
-	l.await(vmi, "the new size", func() bool { return vmi.Spec.Domain.CPU.Sockets == 4 && vmi.Spec.Domain.Memory.Guest.String() == "2Gi" })
-	l.await(l.vm, "the edit to be seen", func() bool { return l.vm.Status.DesiredGeneration == l.vm.Generation })
-	if vmi.UID != first || l.condition("RestartRequired") != nil {
-		t.Errorf("a live edit gave %+v", l.vm.Status.Conditions)
+	pending := func() bool { return l.condition("HotVCPUChange") != nil && l.condition("HotMemoryChange") != nil }
+	l.await(l.vm, "both hotplugs to be pending", pending)
+	l.edit(func(s *virtv1.VirtualMachineSpec) { s.Template.Spec.Domain.CPU.Sockets = 3 })
+	l.awaitCondition("Failure", "another CPU hotplug is in progress")
+	l.edit(func(s *virtv1.VirtualMachineSpec) { s.Template.Spec.Domain.CPU.Sockets = 2 })
+
+	l.await(l.vm, "the failure to clear", func() bool { return l.condition("Failure") == nil })
+	l.check(l.put(shared.Config, "virtualmachines", "migrate"))
+	l.await(vmi, "the new size", func() bool {
+		return vmi.Status.CurrentCPUTopology.Sockets == 2 && vmi.Status.Memory.GuestCurrent.String() == "2Gi"
+	})
+	l.await(l.vm, "the hotplugs to end", func() bool { return !pending() })
+	if vmi.UID != first || len(l.vm.Status.Conditions) != 2 {
+		t.Errorf("the VM has %+v, want only Ready and LiveMigratable", l.vm.Status.Conditions)
 	}
 }
 
@@ -260,34 +273,16 @@ func TestSubresourcesNeedARole(t *testing.T) {
 
 // BenchmarkStart creates simulated VMs and waits until all are Running.
 func BenchmarkStart(b *testing.B) {
-	namespace, err := shared.Namespace(b.Context(), "bench", "")
-	if err != nil {
-		b.Fatal(err)
+	l := newLab(b, "")
+	var creators errgroup.Group
+	creators.SetLimit(8)
+	vms := make([]*virtv1.VirtualMachine, b.N)
+	for n := range vms {
+		vms[n] = newVM(l.vm.Namespace, fmt.Sprint("vm-", n))
+		creators.Go(func() error { return shared.Client.Create(l.ctx, vms[n]) })
 	}
-	watcher, err := shared.Client.Watch(b.Context(), &virtv1.VirtualMachineList{}, client.InNamespace(namespace))
-	if err != nil {
-		b.Fatal(err)
+	l.check(creators.Wait())
+	for _, vm := range vms {
+		l.await(vm, "Running", func() bool { return vm.Status.Ready })
 	}
-	defer watcher.Stop()
-	for worker := range 8 {
-		go func() {
-			for n := worker; n < b.N; n += 8 {
-				if err := shared.Client.Create(b.Context(), newVM(namespace, fmt.Sprint("vm-", n))); err != nil {
-					b.Error(err)
-					watcher.Stop()
-				}
-			}
-		}()
-	}
-	writes, running := 0, map[string]bool{}
-	for event := range watcher.ResultChan() {
-		writes++
-		if vm, ok := event.Object.(*virtv1.VirtualMachine); ok && vm.Status.Ready {
-			if running[vm.Name] = true; len(running) == b.N {
-				b.ReportMetric(float64(writes)/float64(b.N), "VM-writes/op")
-				return
-			}
-		}
-	}
-	b.Fatal("the watch ended")
 }

@@ -130,6 +130,7 @@ func (s state) writeTo(vmi *virtv1.VirtualMachineInstance) {
 		status.PhaseTransitionTimestamps = append(status.PhaseTransitionTimestamps,
 			virtv1.VirtualMachineInstancePhaseTransitionTimestamp{Phase: phase, PhaseTransitionTimestamp: metav1.Now()})
 	}
+	hotplugs := trackSize(vmi, s.migration)
 	status.MigrationState = s.migration
 	if slices.Contains(s.reached, virtv1.Scheduled) {
 		status.NodeName = NodeName
@@ -140,13 +141,8 @@ func (s state) writeTo(vmi *virtv1.VirtualMachineInstance) {
 			Name: vmi.Spec.Networks[0].Name, IP: s.ip, IPs: []string{s.ip}, MAC: s.mac, InfoSource: "domain",
 		}}
 	}
-	memory := vmi.Spec.Domain.Memory.Guest
-	if status.Memory == nil {
-		status.Memory = &virtv1.MemoryStatus{GuestAtBoot: memory}
-	}
-	status.Memory.GuestCurrent, status.Memory.GuestRequested = memory, memory
 
-	conditions := s.conditions()
+	conditions := append(s.conditions(), hotplugs...)
 	for i, condition := range conditions {
 		conditions[i].LastTransitionTime = metav1.Now()
 		if old := instanceCondition(vmi, condition.Type); old != nil && old.Status == condition.Status && old.Reason == condition.Reason {

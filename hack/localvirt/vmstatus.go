@@ -75,9 +75,7 @@ func (v *machineView) mirrorConditions() {
 	if v.failure == nil {
 		removeCondition(v.vm, virtv1.VirtualMachineFailure)
 	} else {
-		wanted = append(wanted, virtv1.VirtualMachineCondition{
-			Type: virtv1.VirtualMachineFailure, Status: corev1.ConditionTrue, Reason: "FailedCreate", Message: v.failure.Error(),
-		})
+		wanted = append(wanted, *v.failure)
 	}
 	for _, condition := range wanted {
 		setCondition(v.vm, condition)
