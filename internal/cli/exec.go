@@ -48,6 +48,10 @@ The command is ended when this one is.`,
 			if !cmd.Flags().Changed("stdin") {
 				f.stdin = f.tty || asTerminal(p.In) == nil
 			}
+			if f.tty && f.stdin && asTerminal(p.In) == nil {
+				p.warn("--tty is ignored, because standard input is not a terminal and the command would never see its end")
+				f.tty = false
+			}
 			return p.exec(cmd.Context(), args[0], args[1:], f)
 		},
 	}

@@ -149,12 +149,33 @@ is_blank() {
 
 # format_disk PATH: the new file system starts as a copy of the directory that it will hide, with its owner and mode.
 format_disk() {
+	mkfs.ext4 -q -m 0 "$disk" </dev/null && on_disk begin_copy "$1"
+}
+
+# on_disk FUNCTION PATH: calls the function while the disk is mounted at $staging, where it hides nothing.
+on_disk() {
 	staging=/run/sandbar/new-volume
-	mkfs.ext4 -q -m 0 "$disk" </dev/null && mkdir -p "$staging" && mount -t ext4 "$disk" "$staging" || return
-	# git clone and initdb want an empty directory, and fsck makes this one again when it needs it.
-	rmdir "$staging/lost+found" && cp -a "$1/." "$staging"
-	copied=$?
-	umount "$staging" && rmdir "$staging" && return "$copied"
+	mkdir -p "$staging" && mount -t ext4 "$disk" "$staging" || return
+	"$@"
+	worked=$?
+	umount "$staging" && rmdir "$staging" && return "$worked"
+}
+
+# The marker keeps a copy that ran out of room, or was cut off, from passing for the volume's own data at the next boot.
+unfinished=.sandbar-unfinished-copy
+
+begin_copy() {
+	# git clone and initdb want an empty directory, and fsck makes lost+found again when it needs it.
+	: >"$staging/$unfinished" && rmdir "$staging/lost+found" && sync -f "$staging" && finish_copy "$1"
+}
+
+finish_copy() {
+	cp -a "$1/." "$staging" && sync -f "$staging" && rm "$staging/$unfinished"
+}
+
+mount_disk() {
+	mount "$disk" "$1" || return
+	[ ! -e "$1/$unfinished" ] || { umount "$1" && on_disk finish_copy "$1" && mount "$disk" "$1"; }
 }
 
 # mount_volume NAME SERIAL PATH
@@ -167,7 +188,7 @@ mount_volume() {
 		return
 	elif is_blank && ! why=$(format_disk "$3" 2>&1); then
 		volume_failed "$1" "is blank and could not be prepared: $why"
-	elif why=$(mount "$disk" "$3" 2>&1); then
+	elif why=$(mount_disk "$3" 2>&1); then
 		return
 	elif kind=$(blkid "$disk" | sed -n 's/.* \(PT\)\{0,1\}TYPE="\([^"]*\)".*/\2/p') && [ -n "$kind" ]; then
 		volume_failed "$1" "holds $kind data that could not be mounted, and was left as it is: $why"

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"encoding/base64"
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
 )
@@ -53,6 +54,18 @@ func sniff(body []byte) string {
 	}
 	return ""
 }
+
+// IsUserData reports whether a file starts as one of the forms that only cloud-init can run, so not as a plain script.
+func IsUserData(file []byte) bool {
+	file = bytes.TrimPrefix(bytes.TrimSpace(file), []byte("---\n"))
+	if form := sniff(file); form != "" {
+		return form != typeScript
+	}
+	header, _, _ := bytes.Cut(file, []byte("\n\n"))
+	return isMIME(header) && mimeStart.Match(header)
+}
+
+var mimeStart = regexp.MustCompile(`(?i)^(content-type:|mime-version:|from )`)
 
 func isKnownType(contentType string) bool {
 	return slices.Contains([]string{

@@ -103,6 +103,7 @@ func TestFaultsAreNamed(t *testing.T) {
 		{image, "machine: {podMetadata: {labels: {app.kubernetes.io/name: x, notkubevirt.io/a: x}}}", "", ""},
 		{image, "recipe: {steps: [{name: a, run: x, watch: [b]}, {name: b, run: x}]}", "InvalidSpec", "does not come before"},
 		{image, "recipe: {steps: [{name: a, file: {path: /tmp/.., state: Absent}}]}", "InvalidSpec", "whole root"},
+		{image, "recipe: {script: x, env: [{name: UID, value: x}]}", "InvalidSpec", "bash keeps that name"},
 		{image, `recipe: {script: "a\0b"}`, "InvalidSpec", "NUL"},
 		{image, "recipe: {script: x, env: [{name: E, valueFrom: {secretKeyRef: {name: s, key: nul}}}]}", "InvalidSpec", "env E of the recipe has a NUL"},
 		{image, "recipe: {scriptFrom: {secretKeyRef: {name: s, key: empty}}}", "InvalidSpec", "is empty"},

@@ -26,6 +26,8 @@ const (
 	minSecret = 4
 )
 
+var readOnlyInBash = []string{"UID", "EUID", "PPID", "SHELLOPTS", "BASHOPTS", "BASH_VERSINFO"}
+
 // HasRecipe reports whether there is any step to run.
 func (s Spec) HasRecipe() bool { return hasSteps(s.Recipes[0]) || hasSteps(s.Recipes[1]) }
 
@@ -91,6 +93,9 @@ func (r *reader) env(env []v1alpha1.EnvVar, owner string) []v1alpha1.EnvVar {
 		}
 		if strings.ContainsRune(variable.Value, 0) || len(variable.Value) > maxEnvValue {
 			r.fail(invalid("%s has a NUL byte or is over %d KiB, which no variable can hold: use a file step", user, maxEnvValue>>10))
+		}
+		if slices.Contains(readOnlyInBash, variable.Name) {
+			r.fail(invalid("%s cannot be set, because bash keeps that name for itself: use another", user))
 		}
 		literal = append(literal, v1alpha1.EnvVar{Name: variable.Name, Value: variable.Value})
 	}

@@ -114,6 +114,7 @@ func TestADiskThatIsNotBlankIsNeverFormatted(t *testing.T) {
 		d.attach(serial, c.fill)
 	}
 	d.attach("on-a-file", "")
+	d.attach("too-small", "")
 	// Each case runs the boothook by itself, so that one guest serves them all.
 	g := boot(t, setup.Debian12, guests.ContainerConfig{Devices: d.devices, Files: map[string]guests.File{
 		"/usr/local/bin/sleep": {Data: []byte("#!/bin/sh\n"), Mode: 0o755},
@@ -127,6 +128,16 @@ func TestADiskThatIsNotBlankIsNeverFormatted(t *testing.T) {
 	}
 	g.expectVolumeError("absent", "/data", "was not mounted: its disk /dev/disk/by-id/virtio-absent is missing")
 	g.expectVolumeError("on-a-file", "/etc/passwd", "was not mounted: mkdir: cannot create directory")
+
+	// Half a copy is not accepted at the next boot, and is completed once it fits.
+	g.sh("mkdir /large; head -c 100M /dev/urandom >/large/file")
+	g.expectVolumeError("too-small", "/large", "is blank and could not be prepared")
+	g.expectVolumeError("too-small", "/large", "holds ext4 data that could not be mounted")
+	g.sh("echo whole >/large/file")
+	g.runBoothook(cloudinit.Input{Volumes: []cloudinit.Volume{{Name: "too-small", Serial: "too-small", MountPath: "/large"}}})
+	if got := g.sh("mountpoint -q /large && ls -A /large && cat /large/file"); got != "file\nwhole" {
+		t.Errorf("the volume holds %q", got)
+	}
 }
 
 func (g guest) expectVolumeError(name, mountPath, want string) {

@@ -82,6 +82,7 @@ func (u pluginUser) testStatus(t *testing.T) {
 }
 
 func (u pluginUser) testExec(t *testing.T) {
+	u.plugin("exec", "lab", "-it", "--", "cat").input("piped\n").start().exits(0).prints(`^piped\n`)
 	input, _ := io.ReadAll(io.LimitReader(rand.Reader, 3<<20))
 	tee := u.plugin("exec", "lab", "--user", "dev", "--", "sh", "-c", "tee /dev/stderr; printf . >&2; exit 42").input(string(input)).start().exits(42)
 	sameText(t, tee.stdout.String(), string(input))

@@ -11,7 +11,7 @@ import (
 	"syscall"
 )
 
-const defaultPath = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+const defaultPath = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin:/snap/bin"
 
 // account is a line of /etc/passwd. os/user does not give the shell.
 type account struct {

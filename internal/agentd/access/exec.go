@@ -27,7 +27,12 @@ const (
 )
 
 func serveExec(w http.ResponseWriter, r *http.Request) {
-	query := r.URL.Query()
+	// Query would drop every parameter of a long command, and so start root's shell.
+	query, err := url.ParseQuery(r.URL.RawQuery)
+	if err != nil {
+		refuse(w, fmt.Errorf("the command has too many arguments, or is malformed: %w", err))
+		return
+	}
 	who, err := findAccount(query.Get("user"))
 	if err != nil {
 		refuse(w, err)

@@ -70,6 +70,7 @@ func TestExecFailuresAreNotExitCodes(t *testing.T) {
 		`no user "nosuch"`:     {Args: []string{"true"}, User: "nosuch"},
 		"no directory /nosuch": {Args: []string{"true"}, Dir: "/nosuch"},
 		"input: bad disk":      {Args: []string{"cat"}, Stdin: iotest.ErrReader(errors.New("bad disk"))},
+		"too many arguments":   {Args: strings.Fields("false" + strings.Repeat(" x", 10000))},
 	} {
 		if _, err := client.Exec(t.Context(), cmd); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want %q", err, want)

@@ -13,6 +13,8 @@ import (
 
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
+
+	"sandbar.dev/sandbar/internal/cloudinit"
 )
 
 const maxFileSize = 8 << 20
@@ -72,10 +74,8 @@ func (f File) beside(path string) (string, error) {
 // startsAsYAML matches text whose first line, after comments, is a key, a document's start or an object's.
 var startsAsYAML = regexp.MustCompile(`^(\s|#.*\n)*(---|%YAML|\{\s*["\w]+\s*:|["']?\w+["']?[ \t]*:\s)`)
 
-// IsUserData reports whether the file is a cloud-config, or a template that only cloud-init can read.
-func (f File) IsUserData() bool {
-	return strings.HasPrefix(f.Text, "#cloud-config") || strings.HasPrefix(f.Text, "## template: jinja")
-}
+// IsUserData reports whether only cloud-init can run the file.
+func (f File) IsUserData() bool { return cloudinit.IsUserData([]byte(f.Text)) }
 
 // IsScript goes by the name and the first line alone, so that a manifest with a mistake is never run as a script.
 func (f File) IsScript() bool {

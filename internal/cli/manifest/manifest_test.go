@@ -81,3 +81,15 @@ func FuzzDocuments(f *testing.F) {
 		}
 	})
 }
+
+func TestUserDataIsToldFromTheRest(t *testing.T) {
+	for text, want := range map[string]bool{
+		"\n\n#cloud-config\n": true, "---\n#cloud-config\n": true, "#include\nhttps://files.example/a\n": true,
+		"Content-Type: multipart/mixed; boundary=b\nMIME-Version: 1.0\n\n--b\n": true,
+		"#!/bin/sh\n": false, "cat <<EOF\nMIME-Version: 1.0\nEOF\n": false, "---\nkind: Sandbox\n": false,
+	} {
+		if got := (File{Text: text}).IsUserData(); got != want {
+			t.Errorf("%q: IsUserData is %t", text, got)
+		}
+	}
+}
