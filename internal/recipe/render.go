@@ -122,6 +122,9 @@ func (s *script) step(n int, run Run, step Step) {
 	set("message", step.Message)
 	set("step_env", exports(step.Env))
 	set("creates", string(step.Creates))
+	if step.Creates != "" || step.Unless != "" {
+		set("guard", digest(string(step.Creates), step.Unless))
+	}
 	set("run_as", string(step.RunAs))
 	set("working_dir", string(step.WorkingDir))
 	if step.Retries > 0 {

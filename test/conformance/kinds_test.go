@@ -3,6 +3,10 @@ package conformance
 import (
 	"strings"
 	"testing"
+
+	"sandbar.dev/sandbar/hack/guests"
+	"sandbar.dev/sandbar/hack/setup"
+	"sandbar.dev/sandbar/internal/cloudinit"
 )
 
 func TestUsers(t *testing.T) {
@@ -44,6 +48,17 @@ func TestUsers(t *testing.T) {
 	g.sh("mkdir /srv/apps/app/.ssh; echo private >/root/private; ln -s /root/private /srv/apps/app/.ssh/authorized_keys")
 	g.apply(`[{name: u, user: {name: app, sshAuthorizedKeys: ["` + aliceKey + `"]}}]`).failed("symbolic link")
 	g.expect("cat /root/private", "private")
+}
+
+func TestAVolumeInsideANewUsersHomeIsTheirs(t *testing.T) {
+	t.Parallel()
+	disks := newDisks(t)
+	disks.attach("work", "")
+	g := bootWith(t, setup.Debian13, cloudinit.Input{
+		Volumes: []cloudinit.Volume{{Name: "work", Serial: "work", MountPath: "/home/dev/src/work"}},
+	}, guests.ContainerConfig{Devices: disks.devices})
+	g.apply(`[{name: u, user: {name: dev}}, {name: s, service: {name: app, command: sleep infinity}}]`).ready("u", "s")
+	g.expect("cd /home/dev; stat -c %U . .profile src src/work", "dev\ndev\ndev\ndev")
 }
 
 func TestPackages(t *testing.T) {
@@ -116,6 +131,14 @@ func TestServices(t *testing.T) {
 	g.expect("ls /first /second", "/first\n/second")
 
 	g.apply(`[{name: s, service: {name: own, command: sleep 1}}]`).failed("no service step wrote it")
+	for _, kind := range []string{"simple", "notify", "oneshot"} {
+		g.sh(`printf '%s\n' '[Unit]' ConditionPathExists=/wanted '[Service]' Type=` + kind + ` ExecStart=/bin/true >/etc/systemd/system/if-` + kind + `.service`)
+		g.apply(`[{name: s, service: {name: if-`+kind+`}}]`).failed("a condition of its unit is not met", "/wanted")
+	}
+	g.sh(`touch /wanted; printf '%s\n' '[Service]' Type=forking ExecStart=/bin/true >/etc/systemd/system/brief.service`)
+	g.apply(`[{name: s, service: {name: if-oneshot}}]`).ready("s")
+	g.apply(`[{name: s, service: {name: brief}}]`).failed("did not stay up")
+	g.expect("systemctl show -p After web | grep -o cloud-config.target", "cloud-config.target")
 	g.apply(`[{name: s, service: {name: gone}}]`).failed("there is no service gone")
 	g.apply(`[{name: s, service: {name: crash, command: "echo no such port; exit 3"}}]`).failed("did not stay up", "no such port")
 }
@@ -124,19 +147,26 @@ func TestGit(t *testing.T) {
 	g := bare(t)
 	g.apply(`[{name: g, git: {url: /srv/www/repo, path: /work}}]`).failed("git is not installed")
 	g.apply(`[{name: p, packages: [git]}]`).ready("p")
+	installed := g.log(0)
+	g.apply(`[{name: p, packages: [git, git-]}]`).failed()
+	g.apply(`[{name: p, packages: [git]}]`).ready()
+	if got := g.log(0); got != installed || !strings.Contains(got, "Setting up git") {
+		t.Errorf("after a check, the log should still be that of the install: %q", got)
+	}
 	g.sh(`git config --system user.name dev; git config --system user.email dev@example.com
 		git init -q -b trunk /origin; cd /origin
 		commit() { echo $1 >version; git add .; git commit -qm $1; }
 		echo notes >notes; commit one; git tag -am v1 v1
 		git checkout -qb feature; commit feature
 		git checkout -q --detach; commit pull; git update-ref refs/pull/7/head HEAD
-		git checkout -q trunk; commit two`)
+		git checkout -q trunk; commit two; git branch twin; git tag v2`)
 	checkout := func(ref string) string {
 		return `[{name: g, git: {url: /origin, path: /work, ref: "` + ref + `"}}, {name: test, run: "true"}]`
 	}
 	const where = "cd /work; cat version; git rev-parse --abbrev-ref HEAD"
 	for _, c := range [][2]string{
-		{"", "two\ntrunk"}, {"v1", "one\nHEAD"}, {"feature", "feature\nfeature"}, {"refs/pull/7/head", "pull\nHEAD"},
+		{"", "two\ntrunk"}, {"twin", "two\ntwin"}, {"v2", "two\nHEAD"},
+		{"v1", "one\nHEAD"}, {"feature", "feature\nfeature"}, {"refs/pull/7/head", "pull\nHEAD"},
 		{g.sh("git -C /origin rev-parse trunk~"), "one\nHEAD"}, {g.sh("git -C /origin rev-parse --short feature"), "feature\nHEAD"},
 		{"refs/heads/trunk", "two\ntrunk"},
 	} {

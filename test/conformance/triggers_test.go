@@ -2,6 +2,7 @@ package conformance
 
 import (
 	"fmt"
+	"strings"
 	"testing"
 
 	"sandbar.dev/sandbar/api/v1alpha1"
@@ -76,6 +77,27 @@ func TestWhatRunsAStepAgain(t *testing.T) {
 	g.run(d).ready()
 	d.Number, d.Runs[0].Since, d.Runs[0].Env[0].Value = d.Number+1, d.Number+1, "2"
 	g.run(d).ready("x")
+}
+
+func TestHalfOfAStepsWorkDoesNotSatisfyItsGuard(t *testing.T) {
+	g := bare(t)
+	for _, guard := range []string{"creates: /made", "unless: test -e /made"} {
+		step := func(guard, rest string) string { return `[{name: x, ` + guard + `, run: "touch /made; ` + rest + `"}]` }
+		g.sh("rm -f /made")
+		g.apply(step(guard, "exit 1")).failed()
+		g.apply(step(guard, "exit 1")).failed()
+		g.apply(step(guard, "true")).ready("x").states("succeeded")
+		g.apply(step(guard, "exit 2")).ready().states("skipped")
+
+		// A new guard is a way past a step that fails.
+		g.sh("rm /made")
+		g.apply(step(guard, "exit 3")).failed()
+		g.apply(step("creates: /etc", "exit 3")).ready().states("skipped")
+	}
+	g.detach(g.next(`[` + strings.Replace(gate, "name: gate,", "name: gate, creates: /entered,", 1) + `]`))
+	g.awaitFile("/entered", "1")
+	check(t, g.Reset())
+	g.awaitFile("/entered", "2")
 }
 
 func TestATemplatesRunIsPassedOverUntilItChanges(t *testing.T) {

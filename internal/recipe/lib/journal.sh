@@ -41,6 +41,7 @@ add_record() {
 #   seen_ID      the clock when the step last ended well
 #   owed_ID      "yes" while a trigger is owed, even if the step that caused it has left the recipe
 #   done_ID      what a run step last succeeded with; the boot in which a reboot step last acted
+#   guard_ID     the guards with which the step last began
 #   clone_ID     the clock when a git step last began with an empty directory
 #   run_INDEX    the delivery that last completed the run, and how its steps ended
 open_memory() {

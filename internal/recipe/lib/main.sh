@@ -44,7 +44,7 @@ main() {
 }
 
 set_constants() {
-	export PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin LC_ALL=C
+	export PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin:/snap/bin LC_ALL=C
 	umask 022
 	nl='
 '
@@ -131,7 +131,7 @@ install_resume_hook() {
 		hook=/etc/systemd/system/sandbar-resume.service
 		hook_link=/etc/systemd/system/multi-user.target.wants/sandbar-resume.service
 		set -- '[Unit]' 'Description=Resume an unfinished Sandbar recipe' "RequiresMountsFor=$state_dir" \
-			'Wants=network-online.target' 'After=network-online.target' \
+			'Wants=network-online.target' 'After=network-online.target cloud-config.target' \
 			'[Service]' 'Type=oneshot' "ExecStart=/bin/sh $stored_script --resume"
 	elif [ -d /run/openrc ]; then
 		hook=/etc/init.d/sandbar-resume hook_link=/etc/runlevels/default/sandbar-resume

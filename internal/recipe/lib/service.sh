@@ -11,7 +11,7 @@ define_service() {
 		text="$signature
 [Unit]
 Description=$1
-After=network.target
+After=network.target cloud-config.target
 StartLimitIntervalSec=0
 [Service]
 ExecStart=/bin/sh $program
@@ -30,7 +30,7 @@ respawn_delay=2
 respawn_max=0
 output_log=$log_dir/service-$1.log
 error_log=$log_dir/service-$1.log
-depend() { after net; }
+depend() { after net cloud-init; }
 stop_pre() { group=\$(service_get_value child_pid) || :; }
 stop_post() { [ -z \"\$group\" ] || kill -s TERM -- \"-\$group\" 2>/dev/null || :; }$nl"
 	fi
@@ -87,18 +87,31 @@ read_unit() {
 
 restart_unit() {
 	[ "$unit_ActiveState" != failed ] || systemctl reset-failed "$unit_Id"
-	if systemctl restart "$unit_Id"; then
+	# systemctl succeeds for a unit that systemd passed over, and systemd forgets that unless something, here a scope,
+	# refers to the unit.
+	# shellcheck disable=SC2016 # expanded by the inner shell
+	if condition=$(UNIT=$unit_Id systemd-run --quiet --scope -p "After=$unit_Id" sh -c \
+		'systemctl restart "$UNIT" && systemctl show -p ConditionResult "$UNIT"'); then
+		[ "$condition" != ConditionResult=no ] || fail_unit 'was not started, because a condition of its unit is not met'
 		read_unit
-		case $unit_Type in simple | exec | idle) ;; *) return 0 ;; esac
-		# Such a service counts as started before it has done anything, so see that it stays up.
 		invocation=$unit_InvocationID
-		sleep 1
-		read_unit
-		[ "$unit_ActiveState $unit_InvocationID" != "active $invocation" ] || return 0
+		case $unit_Type in
+		oneshot) return 0 ;;
+		simple | exec | idle)
+			# Such a service counts as started before it has done anything, so see that it stays up.
+			sleep 1
+			read_unit
+			;;
+		esac
+		case $unit_ActiveState:$unit_InvocationID in "active:$invocation" | "reloading:$invocation") return 0 ;; esac
 	fi
+	fail_unit 'did not stay up'
+}
+
+fail_unit() {
 	journalctl --sync
 	journalctl --quiet --no-pager --output cat --lines 8 --unit "$unit_Id"
-	die "the service $service did not stay up"
+	die "the service $service $1"
 }
 
 openrc_service() {

@@ -2,7 +2,7 @@
 # One step: guards, triggers, tries and the time limit. Its work runs in a subshell, whose output is the step's log.
 
 reset_step() {
-	name='' message='' step_env='' creates='' run_as='' working_dir='' tries=1 timeout='' timeout_text='' once=''
+	name='' message='' step_env='' creates='' guard='' run_as='' working_dir='' tries=1 timeout='' timeout_text='' once=''
 }
 
 load_step() {
@@ -25,7 +25,7 @@ perform_step() {
 	stamp_readiness running "$name" "$message" || fail_delivery "$subject cannot write to $readiness_dir"
 	check_trigger
 	clock_before=$m_clock
-	if [ -n "$creates" ] && [ -e "$creates" ]; then
+	if [ -n "$guarded" ] && [ -n "$creates" ] && [ -e "$creates" ]; then
 		outcome=skipped
 	elif [ -z "$triggered" ] && is_done; then
 		outcome=succeeded
@@ -36,6 +36,7 @@ perform_step() {
 		empty_log
 		add_record "begin $position"
 		try_until_done
+		keep_log
 	fi
 	end_step
 }
@@ -46,13 +47,27 @@ empty_log() {
 	true >"$log"
 }
 
-# Sets triggered. A step that began a change and did not end well is triggered too.
+# A step that was only checked gets back what it printed when it last acted. One that runs once is not checked.
+keep_log() {
+	[ -z "$once" ] || return 0
+	if [ "$m_clock" = "$clock_before" ]; then
+		[ ! -s "$log.kept" ] || cat "$log.kept" >>"$log"
+	elif [ -s "$log" ] || [ -s "$log.kept" ]; then
+		cat "$log" >"$log.kept"
+	fi
+}
+
+# Sets triggered and guarded. A step that began a change and did not end well is triggered, and its guards do not
+# count, since half of its work may satisfy them. Guards that have been edited since are the user's word, and do.
 check_trigger() {
-	triggered=''
-	[ -n "$watch" ] || return 0
-	eval "seen=\${m_seen_$id:-0} owed=\$m_owed_$id"
+	triggered='' guarded=yes
+	eval "seen=\${m_seen_$id:-0} owed=\$m_owed_$id mark=\${m_mark_$id:-0} begun_with=\$m_guard_$id"
+	if [ "$mark" -gt "$seen" ]; then
+		triggered=yes
+		[ "$begun_with" != "$guard" ] || guarded=''
+	fi
 	[ "$owed" != yes ] || triggered=yes
-	for watched in $watch $id; do
+	for watched in $watch; do
 		if [ "$watched" = all ]; then mark=$latest_mark; else eval "mark=\${m_mark_$watched:-0}"; fi
 		[ "$mark" -le "$seen" ] || triggered=yes
 	done
@@ -171,7 +186,7 @@ describe_status() {
 leave_mark() {
 	[ -z "$marked" ] && [ "$position" -gt 0 ] || return 0
 	marked=yes
-	set -- "clock $((m_clock + 1))" "mark_$id $((m_clock + 1))" "done_$id none" "$@"
+	set -- "clock $((m_clock + 1))" "mark_$id $((m_clock + 1))" "done_$id none" "guard_$id ${guard:-none}" "$@"
 	later=$position
 	while [ $((later += 1)) -le "$step_count" ]; do
 		eval "later_id=\$id_$later later_watch=\$watch_$later"
@@ -181,9 +196,9 @@ leave_mark() {
 	printf '%s .\n' "$@" >>"$memory" && sync "$memory" "$journal" "$state_dir" || exit
 }
 
-# The guard "unless". It is not asked again once the step has begun its work, which might have satisfied it by half.
+# The guard "unless".
 skip_if() {
-	[ "$m_clock" = "$clock_before" ] || return 0
+	[ -n "$guarded" ] || return 0
 	write_private "$scratch.unless" "$1"
 	choose_shell
 	if (launch_as "$run_as" '' "$shell" "$scratch.unless"); then

@@ -47,6 +47,8 @@ create_account() {
 		echo "$account:*" | chpasswd -e || exit
 	fi
 	[ -z "$home_existed" ] || adopt_home
+	# The boot script knows the volumes, and gives those inside a home to its user.
+	[ ! -f /run/sandbar/boothook ] || sh /run/sandbar/boothook homes || exit
 }
 
 # A home that a volume or an earlier step has made is root's, and useradd leaves it so. The system's own directories,

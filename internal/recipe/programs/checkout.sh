@@ -64,12 +64,13 @@ fetch() {
 		git config remote.origin.fetch '+refs/heads/*:refs/remotes/origin/*'
 	fi
 	head=$(commit_of HEAD) || head=''
-	[ -z "$head" ] || [ "$head" != "$ref" ] || exit 0
+	on=$(git symbolic-ref --quiet HEAD) || on=''
+	[ -z "$head" ] || [ "$head$on" != "$ref" ] || exit 0
 	if [ -n "$head" ] && [ -z "$(git rev-list -n 1 HEAD --not --remotes)" ]; then note_upstream; fi
 	branch=''
 	fetch_target
-	[ "$head" != "$target" ] || exit 0
-	git symbolic-ref --quiet HEAD >/dev/null || refuse_local_commits HEAD
+	[ "$head $on" != "$target ${branch:+refs/heads/$branch}" ] || exit 0
+	[ -n "$on" ] || refuse_local_commits HEAD
 	[ -z "$branch" ] || refuse_local_commits "refs/heads/$branch"
 	git update-ref refs/sandbar/target "$target"
 	git config sandbar.branch "$branch"
