@@ -46,7 +46,7 @@ type DialFunc func(ctx context.Context) (net.Conn, error)
 
 // Client talks to one guest's agent. It bounds the size of what it reads, and follows no redirect.
 type Client struct {
-	// http carries streams, over HTTP/2: its flow control lets one direction stall while the connection stays alive.
+	// http carries streams and deliveries, over HTTP/2: its flow control lets one direction stall while the connection stays alive.
 	http *http.Client
 	// polls carries short calls, over HTTP/1.1: it costs less per guest, and a call that times out drops its connection.
 	polls  *http.Client
@@ -59,8 +59,8 @@ func NewClient(dial DialFunc, credentials Credentials) (*Client, error) {
 	if err != nil {
 		return nil, err
 	}
-	polls, streams := newTransport(dial), newTransport(dial)
-	polls.TLSClientConfig, streams.TLSClientConfig = config, config.Clone()
+	polls, streams := &pollTransport{dial: dial, config: config}, newTransport(dial)
+	streams.TLSClientConfig = config.Clone()
 	streams.ForceAttemptHTTP2 = true
 	streams.HTTP2 = &http.HTTP2Config{SendPingTimeout: pingAfter}
 	return &Client{scheme: "https", polls: withoutRedirects(polls), http: withoutRedirects(streams)}, nil
@@ -68,8 +68,7 @@ func NewClient(dial DialFunc, credentials Credentials) (*Client, error) {
 
 // NewPlainClient returns a client for an agent that serves Health and Readiness in plain HTTP.
 func NewPlainClient(dial DialFunc) *Client {
-	plain := withoutRedirects(newTransport(dial))
-	return &Client{scheme: "http", polls: plain, http: plain}
+	return &Client{scheme: "http", polls: withoutRedirects(&pollTransport{dial: dial}), http: withoutRedirects(newTransport(dial))}
 }
 
 func newTransport(dial DialFunc) *http.Transport {
@@ -85,7 +84,7 @@ func newTransport(dial DialFunc) *http.Transport {
 	}
 }
 
-func withoutRedirects(transport *http.Transport) *http.Client {
+func withoutRedirects(transport http.RoundTripper) *http.Client {
 	return &http.Client{
 		Transport:     transport,
 		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
@@ -120,7 +119,8 @@ func (c *Client) Deliver(ctx context.Context, script []byte) error {
 	if err != nil {
 		return err
 	}
-	reply, err := send(c.polls, request)
+	request.Close = true // deliveries are rare, so no connection is kept for the next
+	reply, err := c.do(request)
 	if err != nil {
 		return err
 	}

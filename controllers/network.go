@@ -2,6 +2,7 @@ package controllers
 
 import (
 	"context"
+	"crypto/sha256"
 	"maps"
 	"slices"
 
@@ -51,7 +52,7 @@ func (u *unit) ensurePolicy(ctx context.Context) error {
 	case err != nil:
 	case !found:
 		err = u.Create(ctx, want)
-	case !u.owner.Holds(&have, u.key.Name) || !equality.Semantic.DeepEqual(have.Spec, want.Spec):
+	case !u.owner.Holds(&have, u.key.Name) || !slices.Equal(brief(have.Spec).PolicyTypes, brief(want.Spec).PolicyTypes):
 		if err := u.mayWrite(ctx, "NetworkPolicy", &have); err != nil {
 			return err
 		}
@@ -61,6 +62,17 @@ func (u *unit) ensurePolicy(ctx context.Context) error {
 	}
 	u.fenced = err == nil
 	return failedTo("write the network policy", v1alpha1.ReasonInvalidSpec, err)
+}
+
+// brief stands in the cache for a VM's policy, whose rules are large and are only ever compared or replaced whole.
+// It is a spec whose one type is the digest of the real one, and is its own brief.
+func brief(spec networkingv1.NetworkPolicySpec) networkingv1.NetworkPolicySpec {
+	if len(spec.PolicyTypes) == 1 && len(spec.PolicyTypes[0]) == sha256.Size {
+		return spec
+	}
+	encoded, _ := spec.Marshal() // it has no field that can fail, and its maps are written in order
+	digest := sha256.Sum256(encoded)
+	return networkingv1.NetworkPolicySpec{PolicyTypes: []networkingv1.PolicyType{networkingv1.PolicyType(digest[:])}}
 }
 
 // ensureService keeps a Service while there are ports. Its type and all else that others set stay as they are.

@@ -95,6 +95,10 @@ func strip(object any) (any, error) {
 	switch object := object.(type) {
 	case *v1alpha1.Sandbox:
 		object.Annotations = nil // kubectl keeps a second copy of the spec there
+	case *networkingv1.NetworkPolicy:
+		if object.Name != machine.FenceName {
+			object.Spec = brief(object.Spec)
+		}
 	case *virtv1.VirtualMachine:
 		object.Spec = virtv1.VirtualMachineSpec{RunStrategy: object.Spec.RunStrategy}
 	case *virtv1.VirtualMachineInstance:

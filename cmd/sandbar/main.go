@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"log/slog"
 	"os"
+	"runtime/debug"
 	"strings"
 
 	"github.com/go-logr/logr"
@@ -56,6 +57,10 @@ func main() {
 		return
 	}
 
+	// Nearly all of the heap lives as long as its Sandbox, so Go's default would hold twice what is needed.
+	if os.Getenv("GOGC") == "" {
+		debug.SetGCPercent(30)
+	}
 	logger := logr.FromSlogHandler(slog.NewJSONHandler(os.Stderr, &slog.HandlerOptions{Level: level}))
 	log.SetLogger(logger)
 	klog.SetLogger(logger)

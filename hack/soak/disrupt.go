@@ -48,7 +48,7 @@ func planDisruptions(random *rand.Rand, kills, operations int) []disruption {
 // disrupt carries out the plan, and keeps a manager running until end operations are done.
 func (s *soak) disrupt(ctx context.Context, plan []disruption, end int) error {
 	actions := map[string]func(context.Context) error{
-		kill: s.managers.kill, failover: s.managers.failOver, twoLeaders: s.managers.hang, apiRestart: s.restartAPIServer,
+		kill: s.managers.kill, failover: s.managers.failOver, twoLeaders: s.managers.hang, apiRestart: s.cluster.RestartAPIServer,
 	}
 	for (len(plan) > 0 || s.done.Load() < int64(end)) && sleep(ctx, 20*time.Millisecond) {
 		if err := s.managers.revive(ctx); err != nil {
@@ -63,15 +63,6 @@ func (s *soak) disrupt(ctx context.Context, plan []disruption, end int) error {
 		}
 	}
 	return ctx.Err()
-}
-
-// restartAPIServer restarts kube-controller-manager too. Its garbage collector stops watching a kind that a starting
-// API server leaves out of discovery, and never learns of the owners that are deleted before it watches again.
-func (s *soak) restartAPIServer(ctx context.Context) error {
-	if err := s.cluster.RestartAPIServer(ctx); err != nil {
-		return err
-	}
-	return s.cluster.RestartControllers()
 }
 
 // managers plays the Deployment.

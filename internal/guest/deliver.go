@@ -57,7 +57,6 @@ func (w *watch) send(target Target) string {
 	if err != nil {
 		return "cannot read the script from the VM's Secret: " + err.Error()
 	}
-	defer w.client.Close() // the long poll has the other connection
 	switch err := w.client.Deliver(ctx, script); {
 	case err == nil:
 		return ""
