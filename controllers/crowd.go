@@ -31,8 +31,6 @@ func (c *crowd) count(counted *bool, unsettled bool) {
 	*counted = unsettled
 }
 
-func (c *crowd) large() bool { return c.size.Load() > smallCrowd }
-
 // progressDelay is how long progress must wait, given how long ago the Sandbox's status was written.
 func (c *crowd) progressDelay(sinceWrite time.Duration) time.Duration {
 	interval := progressInterval + time.Duration(max(0, c.size.Load()-smallCrowd))*crowdCost

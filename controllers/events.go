@@ -45,7 +45,7 @@ func (p *pass) announce(ctx context.Context, before, next v1alpha1.SandboxStatus
 	case next.Phase == v1alpha1.PhaseFailed:
 		metrics.Failures.WithLabelValues(reason).Inc()
 		p.event(warning, reason, settled.Message)
-	case !p.crowd.large():
+	default:
 		p.event(normal, reason, settled.Message)
 	}
 	log.FromContext(ctx).Info("settled", "reason", settled.Reason, "generation", next.ObservedGeneration)
