@@ -67,9 +67,20 @@ func TestEachStepShowsAndThenReady(t *testing.T) {
 	expectEqual(t, "ip", seen.Status.IP, s.instance().IP())
 	expectContains(t, s.sh("curl -fsS 127.0.0.1:7475/health"), `"userdata_ran":true`, `"state":"ready"`, `"ready_name":"web-dev"`)
 	s.never("Stalled", snapshot.stalled)
+	s.expectOneEvent()
+}
 
-	s.awaitEvent(corev1.EventTypeNormal, "Ready")
-	expectEqual(t, "events after a whole boot", len(s.events()), 1)
+// expectOneEvent wants the outcome marked, and nothing on the way to it.
+func (s *sandbox) expectOneEvent() {
+	s.t.Helper()
+	seen, kind := s.now(), corev1.EventTypeNormal
+	if seen.stalled() {
+		kind = corev1.EventTypeWarning
+	}
+	s.awaitEvent(kind, seen.reason())
+	if events := s.events(); len(events) != 1 || events[0].Series != nil {
+		s.t.Errorf("%s has more than one event: %v", s.name, events)
+	}
 }
 
 func TestFailedStepSaysWhyAndCanBeFixed(t *testing.T) {
@@ -230,8 +241,6 @@ func TestSettledSandboxesCauseNoWrites(t *testing.T) {
 		}
 	}
 	for _, s := range all {
-		if events := s.events(); len(events) != 1 || events[0].Series != nil {
-			t.Errorf("%s has other than one event: %v", s.name, events)
-		}
+		s.expectOneEvent()
 	}
 }

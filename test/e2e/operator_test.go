@@ -114,6 +114,7 @@ func restartsWithoutATrace(t *testing.T, c *cluster.Cluster) {
 
 	versions := map[*sandbox]string{}
 	for _, s := range settled {
+		s.expectOneEvent()
 		versions[s] = s.now().ResourceVersion
 	}
 	writes := len(quiet.managerWrites())
@@ -133,9 +134,7 @@ func restartsWithoutATrace(t *testing.T, c *cluster.Cluster) {
 		if now := s.now(); now.ResourceVersion != version {
 			t.Errorf("%s changed, and is now %s", s.name, now)
 		}
-		if events := s.events(); len(events) > 1 {
-			t.Errorf("%s has more than one event: %v", s.name, events)
-		}
+		s.expectOneEvent()
 	}
 	for _, write := range quiet.managerWrites()[writes:] {
 		t.Errorf("the new manager wrote: %s %s", write.Verb, write.URI)
