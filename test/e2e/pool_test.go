@@ -1,0 +1,287 @@
+package e2e
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	networkingv1 "k8s.io/api/networking/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
+	virtv1 "kubevirt.io/api/core/v1"
+
+	"sandbar.dev/sandbar/api/v1alpha1"
+	"sandbar.dev/sandbar/hack/simulated"
+	"sandbar.dev/sandbar/internal/machine"
+)
+
+func TestPoolScalesWithKubectl(t *testing.T) {
+	t.Parallel()
+	l := newQuickLab(t)
+	p := l.fullPool(1)
+	for _, replicas := range []int{4, 2, 0} {
+		before := p.spareNames()
+		p.scale(replicas)
+		l.kubectl("wait", "--for=condition=Ready", "sandboxpool/"+poolName, "--timeout="+patience.String())
+		expectEqual(t, "the scale's status", l.kubectl("get", "sandboxpool", poolName, "--subresource=scale", "--output=jsonpath={.status.replicas}"), fmt.Sprint(replicas))
+		expectEqual(t, "available spares", int(p.awaitFull().AvailableReplicas), replicas)
+		kept := slices.DeleteFunc(p.spareNames(), func(name string) bool { return !slices.Contains(before, name) })
+		expectEqual(t, "spares that were kept", len(kept), min(len(before), replicas))
+		p.expectOneVMEach()
+	}
+}
+
+func TestEmptyPoolMeansAColdBootAtOnce(t *testing.T) {
+	t.Parallel()
+	l := newQuickLab(t)
+	l.addTemplate(debianWith("") + stepsNamed("v1"))
+	l.post("no-pool", fromBase).expectCold("no SandboxPool", `"base"`)
+
+	// The pool's only spare never becomes ready, so a Sandbox that waited for it would not either.
+	l.holdSpares()
+	l.addPool(1).awaitReason(v1alpha1.ConditionReconciling, v1alpha1.ReasonFilling, "0 of 1", "v1")
+	seen := l.post("empty-pool", fromBase).expectCold(`pool "spares" had no spare available`)
+	expectEqual(t, "the steps", seen.stepList(), "0/v1:Succeeded")
+}
+
+func TestWhatKeepsTheWarmStart(t *testing.T) {
+	t.Parallel()
+	l := newQuickLab(t)
+	l.storeSecret("ci", "token", "only-for-job")
+	keeps := map[string]string{
+		"nothing":   "",
+		"env":       "recipe: {env: [{name: A, value: b}], script: make}",
+		"secret":    "recipe: {env: [{name: A, valueFrom: {secretKeyRef: {name: ci, key: token}}}], script: make}",
+		"key":       "sshAuthorizedKeys: [" + jobKey + "]",
+		"network":   "network: {egress: None, ports: [{name: http, port: 80}]}",
+		"lifetime":  "lifetime: {ttl: 1h}\nreadiness: {timeout: 1h}\nrevision: '7'",
+		"bare-keys": "machine: {}\nagent: {}",
+	}
+	p := l.fullPool(int32(len(keeps)))
+	for field, spec := range map[string]string{
+		"machine":     "machine: {cpus: 2}",
+		"agent":       "agent: {mode: Managed}",
+		"userData":    "userData: {value: '#!/bin/sh'}",
+		"networkData": "networkData: {value: '{version: 2, ethernets: {all: {match: {name: e*}, dhcp4: true}}}'}",
+	} {
+		l.post(strings.ToLower(field), fromBase+spec).expectCold("it sets " + field)
+	}
+	stopped := l.post("stopped", fromBase+"powerState: Stopped").awaitPhase(v1alpha1.PhaseStopped)
+	expectContains(t, stopped.Status.ColdStartReason, "Stopped")
+
+	spares := p.spareNames()
+	for name, spec := range keeps {
+		guest := l.simulatedGuest(l.post(name, fromBase+spec).expectWarm().Status.VirtualMachine)
+		expectEqual(t, "the host name", guest.Observe().Hostname, name)
+	}
+	expectEqual(t, "spares that are left", slices.ContainsFunc(p.spareNames(), func(name string) bool { return slices.Contains(spares, name) }), false)
+}
+
+func TestWarmSandboxThatWaitsForLessStillGetsItsName(t *testing.T) {
+	t.Parallel()
+	l := newQuickLab(t)
+	guest := l.simulatedGuest(l.fullPool(1).spareNames()[0])
+	check(t, guest.Pause())
+	s := l.post("job", fromBase+"readiness: {waitFor: Agent}")
+	s.awaitCondition(v1alpha1.ConditionMachineRunning)
+	s.never("Ready", snapshot.ready)
+	check(t, guest.Resume())
+	s.expectWarm()
+	expectEqual(t, "the host name", guest.Observe().Hostname, s.name)
+}
+
+func TestTakenSpareStopsAndGoesWhateverIsWrongWithItsSpec(t *testing.T) {
+	t.Parallel()
+	l := newQuickLab(t)
+	p := l.fullPool(1)
+	s := l.post("job", fromBase+"network: {allowTo: [{to: [{ipBlock: {cidr: 10.9.0.0/33}}]}]}")
+	s.expectStalled(v1alpha1.ReasonInvalidSpec, "network policy")
+	p.scale(0)
+	s.patch("powerState: Stopped")
+	l.awaitNames(&virtv1.VirtualMachineInstanceList{})
+	l.kubectl("delete", "sandbox", s.name)
+	p.awaitCounts(0, 0, 0)
+	l.awaitNames(&virtv1.VirtualMachineList{})
+	l.awaitNames(&networkingv1.NetworkPolicyList{}, machine.FenceName)
+}
+
+func TestTemplateEditRollsTheSpares(t *testing.T) {
+	t.Parallel()
+	l := newQuickLab(t)
+	p := l.fullPool(4)
+	moved, bystander := l.post("moved", fromBase+stepsNamed("own")), l.post("bystander", fromBase)
+	before, untouched := moved.expectWarm(), bystander.expectWarm()
+	p.awaitMade(6)
+	p.awaitCounts(4, 4, 4)
+	outdated := p.spareNames()
+
+	l.holdSpares()
+	l.addTemplate(debianWith("") + stepsNamed("v2"))
+	during := l.post("during", fromBase)
+	expectEqual(t, "the steps during the roll", during.expectCold(`"spares"`).stepList(), "0/v2:Succeeded")
+	for renewed := range int32(4) {
+		p.awaitCounts(5, 4, renewed)
+		p.finishSpare()
+	}
+	p.awaitCounts(4, 4, 4)
+	most, made := p.record()
+	expectEqual(t, "the most spares at once", most, 5)
+	expectEqual(t, "spares made", len(made), 10)
+	after := l.post("after", fromBase).expectWarm()
+	expectEqual(t, "the steps after the roll", after.stepList(), "0/v2:Succeeded")
+	expectEqual(t, "an outdated spare was taken", slices.Contains(outdated, after.Status.VirtualMachine), false)
+	expectEqual(t, "a running Sandbox's version", moved.now().ResourceVersion, before.ResourceVersion)
+
+	moved.patch("revision: '2'")
+	revised := moved.expectWarm()
+	expectEqual(t, "the steps of a new revision", revised.stepList(), "0/v2:Succeeded 1/own:Succeeded")
+	expectEqual(t, "its template's generation", revised.Status.TemplateGeneration, before.Status.TemplateGeneration+1)
+	expectEqual(t, "its instance", revised.Status.Instance, before.Status.Instance)
+	expectEqual(t, "the other Sandbox's version", bystander.now().ResourceVersion, untouched.ResourceVersion)
+	expectEqual(t, "the other guest's steps", l.simulatedGuest(bystander.vmName()).Observe().Recipe.Steps[0].Name, "v1")
+}
+
+func TestSpareBuiltFromAnOldSecretIsNotHandedOut(t *testing.T) {
+	t.Parallel()
+	l := newQuickLab(t)
+	l.storeSecret("team", "token", "old-token")
+	l.addTemplate(debianWith("") + "recipe: {env: [{name: TOKEN, valueFrom: {secretKeyRef: {name: team, key: token}}}], script: make}")
+	p := l.addPool(1)
+	p.awaitFull()
+	outdated := p.spareNames()[0]
+	l.holdSpares()
+	l.storeSecret("team", "token", "new-token")
+	l.post("during", fromBase).expectCold(`"spares"`)
+	p.awaitCounts(2, 1, 0)
+	p.finishSpare()
+	p.awaitCounts(1, 1, 1)
+	taken := l.post("after", fromBase).expectWarm().Status.VirtualMachine
+	if first := l.simulatedGuest(taken).Received()[0].Script; taken == outdated || !strings.Contains(string(first), "new-token") {
+		t.Errorf("spare %s was not built with the new value", taken)
+	}
+}
+
+func TestUndoingABadTemplateEditFindsThePoolFull(t *testing.T) {
+	t.Parallel()
+	l := newQuickLab(t)
+	p := l.fullPool(2)
+	spares := p.spareNames()
+	l.cluster.Simulated.Decide(l.namespace, func(simulated.Delivery) simulated.Outcome { return simulated.Outcome{Error: "typo"} })
+	l.addTemplate(debianWith("") + stepsNamed("v2"))
+	stalled := p.awaitReason(v1alpha1.ConditionStalled, v1alpha1.ReasonBootstrapFailed, "typo")
+	expectEqual(t, "ready and available spares", fmt.Sprint(stalled.ReadyReplicas, stalled.AvailableReplicas), "2 0")
+	l.addTemplate(debianWith("") + stepsNamed("v1"))
+	p.awaitFull()
+	l.awaitNames(&corev1.SecretList{}, spares...)
+}
+
+func TestSparesThatNoPoolOwnsAreNotTaken(t *testing.T) {
+	t.Parallel()
+	l := newQuickLab(t)
+	orphans := l.fullPool(2).spareNames()
+	l.kubectl("delete", "sandboxpool", poolName, "--cascade=orphan")
+	l.post("no-pool", fromBase).expectCold("no SandboxPool")
+	l.addPool(1).awaitFull()
+	if taken := l.post("new-pool", fromBase).expectWarm().Status.VirtualMachine; slices.Contains(orphans, taken) {
+		t.Errorf("%s was taken, which no pool owns", taken)
+	}
+}
+
+func TestFailingTemplateStallsThePoolAndBacksOff(t *testing.T) {
+	t.Parallel()
+	l := newQuickLab(t)
+	l.cluster.Simulated.Decide(l.namespace, func(d simulated.Delivery) simulated.Outcome {
+		return simulated.Outcome{Error: map[string]string{"broken": "no rule to make target"}[d.Steps[0].Name]}
+	})
+	l.addTemplate(debianWith("") + stepsNamed("broken"))
+	p := l.addPool(3)
+	p.awaitReason(v1alpha1.ConditionStalled, v1alpha1.ReasonBootstrapFailed, `step "broken"`, "no rule to make target")
+	// A Sandbox of the template ends too, and does not wait for the pool.
+	l.post("job", fromBase).expectStalled(v1alpha1.ReasonBootstrapFailed, `step "broken"`, "no rule to make target")
+
+	eventually(t, "the pool to try again, and keep that spare", func() error {
+		status := p.await("seen", func(v1alpha1.SandboxPoolStatus) bool { return true })
+		expectEqual(t, "the pool is Stalled between tries", meta.IsStatusConditionTrue(status.Conditions, v1alpha1.ConditionStalled), true)
+		_, made := p.record()
+		if spares := p.spareNames(); len(made) < 4 || !slices.Equal(spares, []string{status.FailedSpare}) {
+			return fmt.Errorf("%d were made, and it has %v", len(made), spares)
+		}
+		_, err := l.cluster.Simulated.Guest(l.namespace, status.FailedSpare)
+		return err
+	})
+	_, made := p.record()
+	for i, pause := 3, 10*time.Second; i < len(made); i, pause = i+1, 2*pause {
+		if waited := made[i].Sub(made[i-1]); waited < pause {
+			t.Errorf("spare %d came %s after the one before, want at least %s", i+1, waited, pause)
+		}
+	}
+
+	l.addTemplate(debianWith("") + stepsNamed("fixed"))
+	expectEqual(t, "the failed spare after a fix", p.awaitFull().FailedSpare, "")
+	p.expectOneVMEach(l.sandbox("job"))
+}
+
+func TestPoolSaysWhyItsTemplateCannotServe(t *testing.T) {
+	t.Parallel()
+	l := newQuickLab(t)
+	p := l.addPool(1)
+	p.awaitReason(v1alpha1.ConditionReady, v1alpha1.ReasonReferenceNotFound, `SandboxTemplate "base" does not exist`)
+	l.post("job", fromBase+"readiness: {timeout: 1s}").expectStalled(v1alpha1.ReasonReferenceNotFound, `SandboxTemplate "base"`)
+	l.kubectl("delete", "sandbox", "job")
+	for _, test := range []struct{ template, reason, cause string }{
+		{stepsNamed("v1"), v1alpha1.ReasonInvalidSpec, "machine.image"},
+		{debianWith("") + "agent: {mode: External}", v1alpha1.ReasonAgentRequired, "agent.mode External"},
+		{debianWith("volumes: [{name: data, mountPath: /data, claimName: data}]"), v1alpha1.ReasonInvalidSpec, `claim "data"`},
+		{debianWith("") + "userData: {value: 'packages: [git]'}", v1alpha1.ReasonInvalidUserData, "#cloud-config"},
+	} {
+		l.addTemplate(test.template)
+		p.awaitReason(v1alpha1.ConditionStalled, test.reason, test.cause)
+	}
+	l.awaitNames(&virtv1.VirtualMachineList{})
+	l.addTemplate("machine: {image: 'images.test/unknown:1'}\nreadiness: {timeout: 3s}")
+	p.awaitReason(v1alpha1.ConditionStalled, v1alpha1.ReasonTimeout, "images.test/unknown:1")
+	l.addTemplate(debianWith(""))
+	p.awaitFull()
+}
+
+func TestSpareThatLosesReadyIsReplaced(t *testing.T) {
+	t.Parallel()
+	for name, harm := range map[string]func(l *lab, vm string) error{
+		"powers off":  func(l *lab, vm string) error { l.simulatedGuest(vm).Kill(); return nil },
+		"goes silent": func(l *lab, vm string) error { return l.simulatedGuest(vm).Pause() },
+		"is deleted": func(l *lab, vm string) error {
+			_, err := l.tryKubectl("", "delete", "virtualmachine", vm, "--wait=false")
+			return err
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			l := newQuickLab(t)
+			p := l.fullPool(1)
+			lost := p.spareNames()[0]
+			check(t, harm(l, lost))
+			p.awaitMade(2)
+			p.awaitFull()
+			if spares := p.spareNames(); len(spares) != 1 || spares[0] == lost {
+				t.Errorf("the pool has %v, want one other than %s", spares, lost)
+			}
+		})
+	}
+}
+
+func TestTemplatesTTLStartsAtTheTake(t *testing.T) {
+	t.Parallel()
+	l := newQuickLab(t)
+	const ttl = 2 * time.Second
+	l.addTemplate(debianWith("") + "lifetime: {ttl: " + ttl.String() + "}")
+	p := l.addPool(1)
+	p.awaitFull()
+	spare := p.spareNames()[0]
+	time.Sleep(ttl + time.Second)
+
+	expired := l.post("job", fromBase).awaitPhase(v1alpha1.PhaseExpired)
+	expectEqual(t, "the VM", expired.Status.VirtualMachine, spare)
+	expectEqual(t, "the lifetime", expired.Status.ExpiresAt.Sub(expired.CreationTimestamp.Time), ttl)
+}
