@@ -64,7 +64,7 @@ func (l *lab) awaitImport(text string) {
 func TestImportShowsProgressAndHoldsTheInstanceBack(t *testing.T) {
 	t.Parallel()
 	l := newLab(t, "")
-	l.persistRoot(l.useImage(localvirt.Image{ImportTime: time.Hour}), "2Gi")
+	l.persistRoot(l.useImage(localvirt.Image{ImportTime: 100 * time.Hour}), "2Gi")
 	l.create(l.vm)
 	l.awaitImport("ImportInProgress 0.")
 	l.awaitStatus(virtv1.VirtualMachineStatusProvisioning)

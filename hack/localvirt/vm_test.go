@@ -54,7 +54,9 @@ func TestEachEndGivesANewInstance(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			l := newLab(t, "")
-			l.spec.TerminationGracePeriodSeconds = new(int64(1))
+			if test.want == virtv1.Failed {
+				l.spec.TerminationGracePeriodSeconds = new(int64(1))
+			}
 			first := l.start()
 			events := l.watchInstances()
 			l.check(test.end(l))
