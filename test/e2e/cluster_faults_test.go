@@ -34,7 +34,8 @@ func TestUnknownImageShowsThePullError(t *testing.T) {
 	l := newLabOn(t, sharedCluster(t), simulated.Kind)
 	image := "images.example/" + l.namespace
 	s := l.create("unknown", "machine: {image: "+image+"}")
-	seen := s.awaitPhase(v1alpha1.PhasePreparingImage)
+	seen := s.await("told of the image", func(seen snapshot) bool { return seen.mentions("cannot pull") && seen.mentions(image) })
+	expectEqual(t, "phase", seen.Status.Phase, v1alpha1.PhasePreparingImage)
 	s.expectCondition(seen, v1alpha1.ConditionMachineRunning, metav1.ConditionFalse, seen.reason(), "pull", image)
 	s.never("Stalled", snapshot.stalled)
 	s.expectTimeout("pull", image)

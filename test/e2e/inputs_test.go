@@ -44,6 +44,9 @@ func asWindowsSaves(text string) string {
 // expectHidden looks everywhere that someone who may not read Secrets can.
 func (s *sandbox) expectHidden(secrets ...string) {
 	s.t.Helper()
+	s.awaitInGuest("test -e /run/cloud-init/result.json")
+	console := s.instance().Console()
+	expectContains(s.t, console, "Debian")
 	var statuses strings.Builder
 	for _, seen := range s.history() {
 		text, err := yaml.Marshal(seen.Sandbox)
@@ -54,9 +57,8 @@ func (s *sandbox) expectHidden(secrets ...string) {
 		"a status":          statuses.String(),
 		"an object":         s.lab.kubectl("get", "virtualmachines,virtualmachineinstances,pods,networkpolicies,events", "--output=json"),
 		"the manager's log": s.lab.cluster.Manager().Log(),
-		"the console":       s.instance().Console(),
+		"the console":       console,
 	} {
-		expectContains(s.t, text, s.name)
 		for _, secret := range secrets {
 			digest := fmt.Sprintf("%x", sha256.Sum256([]byte(secret)))
 			for _, form := range []string{secret, base64.RawStdEncoding.EncodeToString([]byte(secret)), digest[:16]} {

@@ -153,7 +153,7 @@ func TestAgentThatRepliesBadly(t *testing.T) {
 
 	seen := s.history()
 	for i := range seen[1:] {
-		if seen[i].mentions("the agent ") && seen[i].message() == seen[i+1].message() {
+		if seen[i].mentions("bad reply") && seen[i].message() == seen[i+1].message() {
 			t.Errorf("the same bad reply was written twice: %s", seen[i])
 		}
 	}
