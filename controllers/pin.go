@@ -41,7 +41,10 @@ func (p *pass) pin(ctx context.Context) error {
 		}
 		p.record = known
 	}
-	if p.owner.Holds(known, p.key.Name) && known.pinned.Current(p.sandbox) {
+	// A generation in between may have had another recipe, which a manager that has lost its lease is pinning even now.
+	// Only a locked write of our own shuts that one out.
+	adjacent := p.sandbox.Generation <= known.pinned.Generation+1
+	if adjacent && p.owner.Holds(known, p.key.Name) && known.pinned.Current(p.sandbox) {
 		return known.pinned.Spec(p.sandbox).Validate()
 	}
 	return p.rewrite(ctx, p.placement, known)

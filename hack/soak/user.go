@@ -44,19 +44,19 @@ type operation struct {
 }
 
 var operations = []operation{
-	{"recipe edits", 26, (*user).editRecipe},
-	{"recipe edits taken back", 10, (*user).undoEdit},
-	{"revisions", 10, (*user).revise},
-	{"port edits", 6, (*user).togglePort},
-	{"stops and starts", 8, (*user).togglePower},
-	{"deletes", 12, (*user).remove},
-	{"expiries", 1, (*user).expire},
-	{"guests replaced", 5, (*user).replaceGuest},
-	{"guests rebooted", 3, (*user).rebootGuest},
-	{"guests frozen", 2, (*user).freezeGuest},
-	{"VMs and policies deleted", 3, (*user).removePart},
+	{"recipe edits", 78, (*user).editRecipe},
+	{"recipe edits taken back", 30, (*user).undoEdit},
+	{"revisions", 30, (*user).revise},
+	{"port edits", 18, (*user).togglePort},
+	{"stops and starts", 24, (*user).togglePower},
+	{"deletes", 36, (*user).remove},
+	{"expiries", 3, (*user).expire},
+	{"guests replaced", 15, (*user).replaceGuest},
+	{"guests rebooted", 9, (*user).rebootGuest},
+	{"guests frozen", 6, (*user).freezeGuest},
+	{"VMs and policies deleted", 9, (*user).removePart},
 	{"template edits", 1, (*user).editTemplate},
-	{"pool edits", 2, (*user).editPool},
+	{"pool edits", 4, (*user).editPool},
 }
 
 func (u *user) work(ctx context.Context, end int) error {
@@ -267,6 +267,6 @@ func (u *user) editPool(ctx context.Context, _ *v1alpha1.Sandbox) error {
 		}
 	}
 	return u.put(ctx, pool, func() {
-		pool.Spec = v1alpha1.SandboxPoolSpec{TemplateRef: v1alpha1.LocalRef{Name: poolName}, Replicas: new(1 + u.random.Int32N(5))}
+		pool.Spec = v1alpha1.SandboxPoolSpec{TemplateRef: v1alpha1.LocalRef{Name: poolName}, Replicas: new(2 + u.random.Int32N(int32(u.Users)/2+1))}
 	})
 }
