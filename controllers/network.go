@@ -1,10 +1,12 @@
 package controllers
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"maps"
 	"slices"
+	"sync"
 
 	corev1 "k8s.io/api/core/v1"
 	networkingv1 "k8s.io/api/networking/v1"
@@ -24,8 +26,11 @@ func (u *unit) ensureFence(ctx context.Context) error {
 	if cached := new(networkingv1.NetworkPolicy); u.Get(ctx, key, cached) == nil && equality.Semantic.DeepEqual(cached.Spec, want.Spec) {
 		return nil
 	}
-	u.fencing.Lock() // every Sandbox of the namespace comes here at once
-	defer u.fencing.Unlock()
+	// Every Sandbox of the namespace comes here at once. Other namespaces need not wait for them.
+	fencing := u.fencing.update(key, func(known *sync.Mutex) *sync.Mutex { return cmp.Or(known, new(sync.Mutex)) })
+	fencing.Lock()
+	defer fencing.Unlock()
+	defer u.fencing.forget(key)
 	var have networkingv1.NetworkPolicy
 	found, err := lookup(ctx, u.live, key, &have)
 	_, labelled := have.Labels[v1alpha1.LabelMachine]

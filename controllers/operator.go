@@ -42,7 +42,7 @@ type operator struct {
 	records                 memory[*record]
 	shelf                   pool.Shelf
 	crowd                   crowd
-	fencing                 sync.Mutex
+	fencing                 memory[*sync.Mutex]
 }
 
 // memory is a map that workers share.

@@ -29,7 +29,7 @@ import (
 
 const (
 	sandboxWorkers = 16
-	poolWorkers    = 2
+	poolWorkers    = 8
 	// poolDelay gathers the changes of many spares into one pass, and keeps a refill out of the way of a take.
 	poolDelay        = 250 * time.Millisecond
 	kubeVirtInterval = 2 * time.Second

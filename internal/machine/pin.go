@@ -126,7 +126,13 @@ func (r Request) Pin(values resolve.Values) (*Content, error) {
 	}
 	document.Volumes = guestVolumes(spec)
 	r.record(spec, &content.Pinned)
-	return content, r.compose(content, document)
+	// A document with nothing new to say stays as the release that wrote it left it.
+	if r.renders() || r.Previous.Pinned.Volumes != content.Pinned.Volumes {
+		if content.Data[keyUserData], err = r.compose(document); err != nil {
+			return nil, err
+		}
+	}
+	return content, r.seal(content)
 }
 
 func (r Request) firstBoot(spec resolve.Spec, values resolve.Values) (*Content, cloudinit.Input, error) {
@@ -242,14 +248,17 @@ func (r Request) record(spec resolve.Spec, pinned *Pinned) {
 	}
 }
 
-func (r Request) compose(content *Content, document cloudinit.Input) error {
+func (r Request) compose(document cloudinit.Input) ([]byte, error) {
 	userData, err := cloudinit.Compose(document, r.Limit)
 	if tooBig := new(*cloudinit.TooBigError); errors.As(err, tooBig) {
-		return resolve.Problemf(v1alpha1.ReasonUserDataTooBig, "Sandbox %s: %v", r.Sandbox.Name, err)
+		return nil, resolve.Problemf(v1alpha1.ReasonUserDataTooBig, "Sandbox %s: %v", r.Sandbox.Name, err)
 	} else if err != nil {
-		return resolve.Problemf(v1alpha1.ReasonInvalidSpec, "%v", err)
+		return nil, resolve.Problemf(v1alpha1.ReasonInvalidSpec, "%v", err)
 	}
-	content.Data[keyUserData] = userData
+	return userData, nil
+}
+
+func (r Request) seal(content *Content) error {
 	if err := content.seal(); err != nil {
 		return err
 	}
@@ -260,7 +269,7 @@ func (r Request) compose(content *Content, document cloudinit.Input) error {
 	if size > corev1.MaxSecretSize {
 		return resolve.Problemf(v1alpha1.ReasonUserDataTooBig,
 			"Sandbox %s: its user-data (%d bytes), network data, template and the Secret values to redact come to %d bytes, "+
-				"over a Secret's limit of %d: download large files with file.url", r.Sandbox.Name, len(userData), size, corev1.MaxSecretSize)
+				"over a Secret's limit of %d: download large files with file.url", r.Sandbox.Name, len(content.UserData()), size, corev1.MaxSecretSize)
 	}
 	return nil
 }

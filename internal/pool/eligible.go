@@ -11,7 +11,7 @@ import (
 
 // WhyCold says why no spare can serve a Sandbox with this spec, or "" if one can.
 func WhyCold(spec v1alpha1.SandboxSpec) string {
-	field := ""
+	var field string
 	switch {
 	case spec.PowerState == v1alpha1.PowerStopped:
 		return "it was created Stopped"

@@ -92,6 +92,9 @@ func (o Observation) holdToJournal(b *bootstrap, text filter) {
 			b.readiness.Phase, b.readiness.Message = o.stepIn(journal, agent.StepRunning), ""
 		}
 		b.readiness.State, b.readiness.Error = agent.StateRunning, ""
+		if b.readiness.Phase == "" && b.readiness.Message == "" {
+			b.readiness.Message = "the recipe is starting"
+		}
 	}
 }
 

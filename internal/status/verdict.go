@@ -106,6 +106,10 @@ func (o Observation) judgeGuest(b bootstrap) verdict {
 	if v := o.judgeUserData(b); v.outcome != ready || o.Goal.WaitFor == v1alpha1.WaitUserData {
 		return v
 	}
+	return o.judgeBootstrap(b)
+}
+
+func (o Observation) judgeBootstrap(b bootstrap) verdict {
 	switch {
 	case b.readiness == nil && o.Goal.WaitFor == v1alpha1.WaitBootstrap:
 		return wait(v1alpha1.PhaseBootstrapping, "waiting for the guest to write /var/lib/grain/readiness/state")
@@ -208,7 +212,7 @@ func (o Observation) overdue(v verdict) verdict {
 	}
 	message := fmt.Sprintf("timed out after %s in phase %s: %s", short(o.Goal.Timeout), v.phase, v.message)
 	if v.phase == v1alpha1.PhaseWaitingForAgent && o.Goal.Mode == v1alpha1.AgentManaged {
-		message += "\ncheck on the VM's console that the guest is alive and that the image runs cloud-init, which installs the agent"
+		message += "\ncheck on the VM's console that the guest is alive, and that cloud-init ran and installed the agent with its keys"
 	}
 	return fail(v1alpha1.ReasonTimeout, message)
 }

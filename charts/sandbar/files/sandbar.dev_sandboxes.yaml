@@ -1599,8 +1599,9 @@ spec:
                 it again'
               rule: 'has(self.machine) && has(self.machine.disk) ? has(oldSelf.machine)
                 && has(oldSelf.machine.disk) && (has(self.machine.disk.storageClassName)
-                ? self.machine.disk.storageClassName : '''') == (has(oldSelf.machine.disk.storageClassName)
-                ? oldSelf.machine.disk.storageClassName : '''') && quantity(string(self.machine.disk.size)).compareTo(quantity(string(oldSelf.machine.disk.size)))
+                ? has(oldSelf.machine.disk.storageClassName) && self.machine.disk.storageClassName
+                == oldSelf.machine.disk.storageClassName : !has(oldSelf.machine.disk.storageClassName))
+                && quantity(string(self.machine.disk.size)).compareTo(quantity(string(oldSelf.machine.disk.size)))
                 == 0 : !oldSelf.?machine.?disk.hasValue()'
             - fieldPath: .agent
               message: 'agent.mode cannot be changed, added or removed: delete the
