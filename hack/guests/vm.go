@@ -85,8 +85,11 @@ func (vm *VM) launch(args []string) (err error) {
 		defer socket.Close()
 		cmd.ExtraFiles = append(cmd.ExtraFiles, socket)
 	}
-	vm.qemu, err = proc.Start(cmd, vm.ConsoleLog())
-	return err
+	if vm.qemu, err = proc.Start(cmd, vm.ConsoleLog()); err != nil {
+		return err
+	}
+	vm.qemu.Favour() // an emulated guest that is starved runs into its own time limits
+	return nil
 }
 
 // makeDisks returns all of the guest's disks, the root first.

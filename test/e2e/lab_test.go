@@ -38,6 +38,9 @@ func newLab(t testing.TB) *lab {
 
 func newLabOn(t testing.TB, c *cluster.Cluster, kind localvirt.Kind) *lab {
 	t.Helper()
+	if kind != localvirt.VM {
+		takeTurn(t)
+	}
 	namespace, err := c.Namespace(t.Context(), "e2e", kind)
 	check(t, err)
 	l := &lab{t: t, cluster: c, namespace: namespace, kind: cmp.Or(kind, c.Virt.DefaultKind())}

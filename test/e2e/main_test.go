@@ -5,6 +5,7 @@ import (
 	"flag"
 	"fmt"
 	"os"
+	"runtime"
 	"strings"
 	"sync"
 	"testing"
@@ -24,7 +25,7 @@ var shared struct {
 }
 
 func TestMain(m *testing.M) {
-	// The tests wait far more than they compute. What is bounded instead is the guests that boot at once.
+	// The tests wait far more than they compute. takeTurn bounds them instead, and lets the slowest go first.
 	if err := flag.Set("test.parallel", "256"); err != nil {
 		panic(err)
 	}
@@ -36,6 +37,24 @@ func TestMain(m *testing.M) {
 		}
 	}
 	os.Exit(code)
+}
+
+var (
+	turns   = make(chan struct{}, 8*runtime.NumCPU())
+	hasTurn sync.Map
+)
+
+// takeTurn keeps tests from slowing each other until their patience runs out. A test and its subtests share one turn.
+func takeTurn(t testing.TB) {
+	name, _, _ := strings.Cut(t.Name(), "/")
+	if _, has := hasTurn.LoadOrStore(name, true); has {
+		return
+	}
+	turns <- struct{}{}
+	t.Cleanup(func() {
+		hasTurn.Delete(name)
+		<-turns
+	})
 }
 
 // sharedCluster starts on first use. A test that disturbs the manager or the control plane needs ownCluster.
@@ -51,6 +70,7 @@ func sharedCluster(t testing.TB) *cluster.Cluster {
 // ownCluster lasts as long as the test.
 func ownCluster(t testing.TB, opts cluster.Options) *cluster.Cluster {
 	t.Helper()
+	takeTurn(t)
 	c, err := cluster.Start(t.Context(), opts)
 	check(t, err)
 	t.Cleanup(func() { check(t, c.Stop()) })

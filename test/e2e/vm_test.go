@@ -29,7 +29,9 @@ func TestVMKeepsItsRootThroughRebootPowerCutAndStop(t *testing.T) {
 	if mebibytes < 4800 || mebibytes > 5120 {
 		t.Errorf("the root has %d MiB, want 5 GiB less the file system's own", mebibytes)
 	}
-	expectContains(t, s.sh("ip -4 route show default"), "via 10.0.2.2")
+	// An offline guest's lease has an address and no router.
+	expectContains(t, s.sh("ip -4 -oneline address show scope global"), "inet 10.0.2.")
+	expectEqual(t, "the route out", s.sh("ip -4 route show default"), "")
 }
 
 func TestContainerKeepsItsRootThroughRebootPowerCutAndStop(t *testing.T) {

@@ -2,6 +2,7 @@
 package proc
 
 import (
+	"fmt"
 	"io"
 	"os"
 	"os/exec"
@@ -19,22 +20,23 @@ type Process struct {
 
 // Start runs cmd with its output appended to the file at logPath. The kernel kills it when this process dies.
 func Start(cmd *exec.Cmd, logPath string) (*Process, error) {
-	return start(cmd, logPath, syscall.SIGKILL)
+	// Linux shares the CPU between sessions, and every service of a container guest has one of its own.
+	return start(cmd, logPath, &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL, Setsid: true})
 }
 
 // StartTidy is Start for a child that must clean up: it gets SIGTERM when this process dies.
 func StartTidy(cmd *exec.Cmd, logPath string) (*Process, error) {
-	return start(cmd, logPath, syscall.SIGTERM)
+	return start(cmd, logPath, &syscall.SysProcAttr{Pdeathsig: syscall.SIGTERM, Setpgid: true})
 }
 
-func start(cmd *exec.Cmd, logPath string, deathSignal syscall.Signal) (*Process, error) {
+func start(cmd *exec.Cmd, logPath string, attributes *syscall.SysProcAttr) (*Process, error) {
 	log, err := os.OpenFile(logPath, os.O_CREATE|os.O_WRONLY|os.O_APPEND, 0o600)
 	if err != nil {
 		return nil, err
 	}
 	defer log.Close()
 	cmd.Stdout, cmd.Stderr = log, log
-	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: deathSignal, Setpgid: true}
+	cmd.SysProcAttr = attributes
 
 	p := &Process{cmd: cmd, done: make(chan struct{})}
 	started := make(chan error)
@@ -53,6 +55,13 @@ func start(cmd *exec.Cmd, logPath string, deathSignal syscall.Signal) (*Process,
 		return nil, err
 	}
 	return p, nil
+}
+
+// Favour gives a child of Start about a core however busy the machine is. Only root may, and others need not.
+func (p *Process) Favour() {
+	const niceness = -10
+	_ = syscall.Setpriority(syscall.PRIO_PGRP, p.Pid(), niceness)
+	_ = os.WriteFile(fmt.Sprintf("/proc/%d/autogroup", p.Pid()), fmt.Append(nil, niceness), 0)
 }
 
 // Pid is the child's process id.
