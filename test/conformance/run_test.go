@@ -23,8 +23,9 @@ func TestStepsHaveTheSameSurroundingsByAnyCarrier(t *testing.T) {
 	g := bare(t)
 	g.sh("useradd -m dev; usermod -aG adm dev")
 	const probe = `'echo "$(id -Gn) $HOME $USER $PWD $(umask) $PATH ${LEAK-} $(readlink /proc/self/fd/0)" $(ls -l /proc/self/fd | grep -c -e lock -e memory);` +
-		` grep SigIgn /proc/self/status >/dev/stderr; echo end'`
-	const rest = " 0022 /usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin:/snap/bin  /dev/null 0\nSigIgn:\t0000000000000000\nend\n"
+		// Signals from 32 on are libc's own. Whatever make starts has one ignored, and no program can undo that.
+		` echo ignored $((0x$(grep SigIgn /proc/self/status | cut -f2) & 0x7fffffff)) >/dev/stderr; echo end'`
+	const rest = " 0022 /usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin:/snap/bin  /dev/null 0\nignored 0\nend\n"
 	for _, args := range [][]string{nil, {"--detach"}} {
 		d := g.next(`[{name: root, run: ` + probe + `}, {name: dev, runAs: dev, workingDir: /tmp, run: ` + probe + `}]`)
 		d.Runs[0].Env = []v1alpha1.EnvVar{{Name: "CARRIER", Value: strings.Join(args, "")}}

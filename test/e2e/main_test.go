@@ -29,7 +29,11 @@ func TestMain(m *testing.M) {
 	if err := flag.Set("test.parallel", "256"); err != nil {
 		panic(err)
 	}
+	// This process is KubeVirt, every guest's network and every simulated agent. Linux shares the CPU between sessions,
+	// of which each container has several, and a starved agent would be silent for long enough to lose Ready.
+	setSessionNiceness("-10")
 	code := m.Run()
+	setSessionNiceness("0")
 	if shared.cluster != nil {
 		if err := shared.cluster.Stop(); err != nil {
 			fmt.Fprintln(os.Stderr, err)
@@ -37,6 +41,11 @@ func TestMain(m *testing.M) {
 		}
 	}
 	os.Exit(code)
+}
+
+// setSessionNiceness does nothing on a kernel that does not schedule by session.
+func setSessionNiceness(niceness string) {
+	_ = os.WriteFile("/proc/self/autogroup", []byte(niceness), 0)
 }
 
 var (

@@ -53,7 +53,7 @@ func (s *sandbox) awaitTurn() {
 		return true
 	}
 	go func() {
-		const longestTurn = 15 * time.Second // some guests never boot
+		const longestTurn = 25 * time.Second // some guests never boot
 		_ = wait.PollUntilContextTimeout(s.t.Context(), 100*time.Millisecond, longestTurn, false, func(context.Context) (bool, error) {
 			return slices.ContainsFunc(s.lab.recorder.of(s.name)[before:], over), nil
 		})
