@@ -170,12 +170,15 @@ func (u pluginUser) testCopyLargeFile(t *testing.T) {
 		r.startOnTerminal()
 		r.prints(`\d+%  [\d.]+ .iB of 1.0 GiB`) // by now kubectl has become the plugin
 		name := []string{"the uploading plugin", "the downloading plugin"}[direction]
-		r.until("the copy", func() bool {
-			// A child's rusage would count the memory of this process too.
-			status, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", r.Process.Pid))
-			peaks[name] = max(peaks[name], peakMiB(string(status)))
-			return r.hasEnded()
-		})
+		for !r.hasEnded() { // the patience is for each step of progress, since the whole depends on the machine
+			shown := len(r.stdout.String())
+			r.until("the copy to advance", func() bool {
+				// A child's rusage would count the memory of this process too.
+				status, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", r.Process.Pid))
+				peaks[name] = max(peaks[name], peakMiB(string(status)))
+				return r.hasEnded() || len(r.stdout.String()) > shown
+			})
+		}
 		r.exits(0).prints(`copied 1.0 GiB in`)
 	}
 	u.local("cmp large large.back; rm large large.back")
