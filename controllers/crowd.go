@@ -1,8 +1,11 @@
 package controllers
 
 import (
-	"sync/atomic"
+	"sync"
 	"time"
+
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
 )
 
 const (
@@ -12,27 +15,45 @@ const (
 	// times a second in all.
 	smallCrowd = 50
 	crowdCost  = 100 * time.Millisecond
-	// crowdRecheck is the longest that progress waits before it looks whether the crowd has gone.
-	crowdRecheck = 30 * time.Second
+	// crowdMemory is how long a crowd counts at its largest size, so that the last of a burst, which are about to
+	// settle, do not all write their progress first. Progress that waits looks again this often.
+	crowdMemory = 30 * time.Second
 )
 
-// crowd counts the Sandboxes that have not settled. When they are many, the API server's time goes to starting them
-// and to their outcomes, not to news of their progress.
-type crowd struct{ size atomic.Int64 }
-
-// count adds or removes one Sandbox. counted is whether that is in the crowd so far.
-func (c *crowd) count(counted *bool, unsettled bool) {
-	switch {
-	case unsettled && !*counted:
-		c.size.Add(1)
-	case !unsettled && *counted:
-		c.size.Add(-1)
-	}
-	*counted = unsettled
+// crowd is the Sandboxes that have not settled. When they are many, the API server's time goes to starting them and to
+// their outcomes, not to news of their progress.
+type crowd struct {
+	mu      sync.Mutex
+	members sets.Set[types.UID]
+	peak    int
+	peakAt  time.Time
 }
 
-// progressDelay is how long progress must wait, given how long ago the Sandbox's status was written.
-func (c *crowd) progressDelay(sinceWrite time.Duration) time.Duration {
-	interval := progressInterval + time.Duration(max(0, c.size.Load()-smallCrowd))*crowdCost
-	return min(interval-sinceWrite, crowdRecheck)
+func (c *crowd) see(sandbox types.UID, unsettled bool, now time.Time) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.members == nil {
+		c.members = sets.Set[types.UID]{}
+	}
+	if unsettled {
+		c.members.Insert(sandbox)
+	} else {
+		c.members.Delete(sandbox)
+	}
+	c.notePeak(now)
+}
+
+func (c *crowd) notePeak(now time.Time) {
+	if size := c.members.Len(); size >= c.peak || now.Sub(c.peakAt) >= crowdMemory {
+		c.peak, c.peakAt = size, now
+	}
+}
+
+// progressDelay is how long progress must wait, given when the Sandbox's status was written.
+func (c *crowd) progressDelay(written, now time.Time) time.Duration {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.notePeak(now)
+	interval := progressInterval + time.Duration(max(0, c.peak-smallCrowd))*crowdCost
+	return min(written.Add(interval).Sub(now), crowdMemory)
 }

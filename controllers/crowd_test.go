@@ -1,10 +1,12 @@
 package controllers
 
 import (
+	"fmt"
 	"testing"
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 
 	"sandbar.dev/sandbar/api/v1alpha1"
 )
@@ -25,7 +27,7 @@ func TestACrowdDelaysOnlyProgress(t *testing.T) {
 	}{
 		"progress in a small crowd": {50, starting, in(v1alpha1.PhaseBootstrapping, 1), time.Second},
 		"progress in a large one":   {150, starting, in(v1alpha1.PhaseBootstrapping, 1), 11 * time.Second},
-		"progress in a huge one":    {10000, starting, in(v1alpha1.PhaseBootstrapping, 1), crowdRecheck},
+		"progress in a huge one":    {10000, starting, in(v1alpha1.PhaseBootstrapping, 1), crowdMemory},
 		"Ready":                     {10000, starting, ready, 0},
 		"a failure":                 {10000, starting, in(v1alpha1.PhaseFailed, 1), 0},
 		"the loss of Ready":         {10000, ready, starting, 0},
@@ -33,18 +35,31 @@ func TestACrowdDelaysOnlyProgress(t *testing.T) {
 		"news of a Ready Sandbox":   {10000, ready, ready, time.Second},
 	} {
 		var others crowd
-		for range test.crowd {
-			var stays, leaves bool
-			others.count(&stays, true)
-			others.count(&stays, true)
-			others.count(&leaves, true)
-			others.count(&leaves, false)
-			others.count(&leaves, false)
-		}
 		h := newHistory(&v1alpha1.Sandbox{})
 		h.written = time.Now()
+		gather(&others, test.crowd, true, h.written)
+		gather(&others, test.crowd, true, h.written)
 		if got := h.writeDelay(test.before, test.next, &others, h.written); got != test.want {
 			t.Errorf("%s waits %s, want %s", name, got, test.want)
+		}
+	}
+}
+
+func gather(c *crowd, count int, unsettled bool, now time.Time) {
+	for n := range count {
+		c.see(types.UID(fmt.Sprint(n)), unsettled, now)
+	}
+}
+
+func TestACrowdIsForgottenSoonAfterItHasGone(t *testing.T) {
+	var c crowd
+	began := time.Now()
+	gather(&c, 150, true, began)
+	gather(&c, 149, false, began.Add(time.Second))
+	for after, want := range []time.Duration{11 * time.Second, 11 * time.Second, time.Second} {
+		now := began.Add(time.Duration(after) * crowdMemory / 2)
+		if got := c.progressDelay(now, now); got != want {
+			t.Errorf("%s after the peak, progress waits %s, want %s", now.Sub(began), got, want)
 		}
 	}
 }

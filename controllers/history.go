@@ -27,7 +27,6 @@ type history struct {
 	seen time.Time
 	// awaitsFirstReady is set while a Sandbox that was new to everyone has not been Ready.
 	awaitsFirstReady bool
-	inCrowd          bool
 	// version and vmVersion are those of our last writes.
 	version, vmVersion string
 	written            time.Time
@@ -60,7 +59,7 @@ func (h *history) writeDelay(before, next v1alpha1.SandboxStatus, others *crowd,
 	case before.ObservedGeneration != next.ObservedGeneration, before.Phase == v1alpha1.PhaseReady && next.Phase != v1alpha1.PhaseReady:
 		return 0
 	case outcome(before) == "" && outcome(next) == "":
-		return others.progressDelay(now.Sub(h.written))
+		return others.progressDelay(h.written, now)
 	case outcome(before) == outcome(next):
 		return h.written.Add(progressInterval).Sub(now)
 	case h.outcomes.AllowN(now, 1):

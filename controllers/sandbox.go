@@ -93,7 +93,6 @@ func (r *sandboxReconciler) begin(ctx context.Context, key types.NamespacedName)
 	known := r.histories.get(key)
 	if known != nil && (gone || known.uid != sandbox.UID) {
 		r.poller.Forget(known.polled)
-		r.crowd.count(&known.inCrowd, false)
 		r.histories.forget(key)
 		known = nil
 	}
@@ -107,7 +106,6 @@ func (r *sandboxReconciler) begin(ctx context.Context, key types.NamespacedName)
 	if older(sandbox.ResourceVersion, known.version) {
 		return nil, nil
 	}
-	r.crowd.count(&known.inCrowd, outcome(sandbox.Status) == "")
 	p := &pass{sandbox: sandbox, history: known, refs: r.references(key.Namespace), now: time.Now()}
 	p.unit = unit{operator: r.operator, owner: machine.SandboxOwner(sandbox), adopt: p.mayAdopt, vmVersion: known.vmVersion}
 	p.use(status.Placement{VirtualMachine: sandbox.Status.VirtualMachine, Pool: sandbox.Status.Pool, ColdStartReason: sandbox.Status.ColdStartReason})

@@ -77,6 +77,7 @@ func (op *operator) watch(ctx context.Context, mgr manager.Manager) error {
 		informers.IndexField(ctx, secretMetadata(), sandboxIndex, func(secret client.Object) []string {
 			return []string{secret.GetLabels()[v1alpha1.LabelSandbox]}
 		}),
+		onChange(ctx, informers, &v1alpha1.Sandbox{}, op.sandboxChanged),
 		onChange(ctx, informers, secretMetadata(), op.secretChanged),
 		onChange(ctx, informers, &corev1.Service{}, op.childChanged),
 		onChange(ctx, informers, &networkingv1.NetworkPolicy{}, op.policyChanged),
@@ -149,6 +150,12 @@ func (op *operator) wakeOwner(object metav1.Object) {
 	}
 	if key.Name = object.GetLabels()[v1alpha1.LabelPool]; key.Name != "" {
 		op.poolQueue.add(key, poolDelay)
+	}
+}
+
+func (op *operator) sandboxChanged(_ context.Context, object client.Object, gone bool) {
+	if sandbox, ok := object.(*v1alpha1.Sandbox); ok {
+		op.crowd.see(sandbox.UID, !gone && outcome(sandbox.Status) == "", time.Now())
 	}
 }
 
