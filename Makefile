@@ -30,13 +30,16 @@ down: ## Stop the local cluster
 setup: ## Install the tools and build the guest images that the tests use
 	@go run ./hack/cmd/setup all
 
-# Packages run one at a time, since each large one fills the cores by itself.
+# The end-to-end tests watch real deadlines, so they run last, with the cores to themselves.
 PKG ?= ./...
+GO_TEST = xargs -r go test -p 3 -count=1 -vet=off -timeout=40m -run='$(RUN)'
 test: ## Set up and run all tests, as root [PKG=./test/e2e] [RUN=regexp]
 ifeq ($(shell id -u),0)
-	@$(MAKE) setup & go list -deps -test -export $(PKG) >/dev/null; wait $$!
+	@export GOGC=400; $(MAKE) setup & go list -deps -test -export $(PKG) >/dev/null; wait $$!
 	@mkdir -p .local # tests build programs here, which after sudo go back to the user
-	$(if $(SUDO_UID),trap 'chown -R $(SUDO_UID):$(SUDO_GID) .local' EXIT;) go test -p 1 -count=1 -vet=off -timeout=40m -run='$(RUN)' $(PKG)
+	$(if $(SUDO_UID),trap 'chown -R $(SUDO_UID):$(SUDO_GID) .local' EXIT;) \
+	go list $(PKG) | sed '/e2e$$/d' | $(GO_TEST); \
+	go list $(PKG) | sed '/e2e$$/!d' | $(GO_TEST)
 else
 	@echo 'Container guests need root.'
 	sudo --preserve-env=http_proxy,https_proxy,GOPROXY env "PATH=$$PATH" $(MAKE) test PKG='$(PKG)' RUN='$(RUN)'

@@ -15,11 +15,6 @@ import (
 	"sandbar.dev/sandbar/hack/simulated"
 )
 
-// machineWith is the line of a spec for Debian 12 with more fields.
-func machineWith(fields string) string {
-	return "machine: {image: " + cluster.Debian12 + ", " + fields + "}\n"
-}
-
 // expectWaitingWith wants KubeVirt's cause in the message, and no Stalled before the deadline.
 func (s *sandbox) expectWaitingWith(reason string, cause ...string) snapshot {
 	s.t.Helper()

@@ -27,7 +27,7 @@ const (
 kind: Sandbox
 metadata: {name: lab}
 spec:
-  machine: {image: "` + cluster.Debian12 + `"}
+  machine: {image: "` + cluster.Debian13 + `"}
   recipe: {steps: [{name: build, run: "make {{ .Values.target }}"}]}
   powerState: {{ .Values.powerState | default "Running" }}
   lifetime: {ttl: {{ .Values.ttl | default "1h" }}}
@@ -41,7 +41,7 @@ apiVersion: sandbar.dev/v1alpha1
 kind: SandboxTemplate
 metadata: {name: base}
 spec:
-  machine: {image: "` + cluster.Debian12 + `"}
+  machine: {image: "` + cluster.Debian13 + `"}
   recipe: {steps: [{name: build, run: make}]}
 `
 )

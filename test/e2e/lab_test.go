@@ -121,13 +121,14 @@ func (l *lab) list(list client.ObjectList) {
 	check(l.t, l.cluster.Client.List(l.t.Context(), list, client.InNamespace(l.namespace)))
 }
 
-// manifestOf makes a Sandbox of a spec in YAML. One with neither machine nor templateRef gets Debian 12.
+// manifestOf makes a Sandbox of a spec in YAML. One with neither machine nor templateRef gets Debian 13,
+// which boots in half the time of 12.
 func manifestOf(t testing.TB, name, spec string) string {
 	t.Helper()
 	fields := map[string]any{}
 	check(t, yaml.UnmarshalStrict([]byte(untab(spec)), &fields))
 	if fields["machine"] == nil && fields["templateRef"] == nil {
-		fields["machine"] = map[string]string{"image": cluster.Debian12}
+		fields["machine"] = map[string]string{"image": cluster.Debian13}
 	}
 	manifest, err := yaml.Marshal(map[string]any{
 		"apiVersion": v1alpha1.GroupVersion.String(), "kind": "Sandbox", "metadata": map[string]string{"name": name}, "spec": fields,

@@ -55,7 +55,7 @@ func TestClaimWithUnknownContentsIsNeverFormatted(t *testing.T) {
 	copy(before[len(before)/2:], "a database that keeps no signature at its start")
 	check(t, os.WriteFile(disk, before, 0o600))
 
-	s := l.create("box", debianWith("volumes: [{name: precious, mountPath: /data, claimName: data}]")+
+	s := l.create("box", machineWith("volumes: [{name: precious, mountPath: /data, claimName: data}]")+
 		"recipe: {steps: [{name: write, run: touch /root/ran}]}")
 	s.expectStalled(v1alpha1.ReasonBootstrapFailed, "volume precious", "neither formatted nor mounted")
 	s.sh("cloud-init status --wait; test ! -e /root/ran")
@@ -70,7 +70,7 @@ func TestClaimWithUnknownContentsIsNeverFormatted(t *testing.T) {
 func TestEvictedSandboxSaysThatItsDiskWasReset(t *testing.T) {
 	t.Parallel()
 	l := newLab(t)
-	s := l.create("box", debianWith("volumes: [{name: scratch, mountPath: /scratch, emptyDisk: {size: 32Mi}}]")+
+	s := l.create("box", machineWith("volumes: [{name: scratch, mountPath: /scratch, emptyDisk: {size: 32Mi}}]")+
 		"recipe: {steps: [{name: setup, run: '"+gate("setup")+"; echo ran >>/root/ran'}]}")
 	s.awaitStep("setup")
 	s.open("setup")
@@ -94,7 +94,7 @@ func TestEvictedSandboxSaysThatItsDiskWasReset(t *testing.T) {
 func TestRecreatedSandboxGetsANewRootDisk(t *testing.T) {
 	t.Parallel()
 	l := newLab(t)
-	spec := debianWith("disk: {size: 2Gi}")
+	spec := machineWith("disk: {size: 2Gi}")
 	s := l.create("box", spec)
 	before := s.expectReady().Status.VirtualMachine
 	s.sh("touch /root/predecessor; sync")
@@ -113,7 +113,7 @@ func TestRecreatedSandboxGetsANewRootDisk(t *testing.T) {
 func TestDeletedVMSaysThatItsPersistentRootWasReset(t *testing.T) {
 	t.Parallel()
 	l := newQuickLab(t)
-	s := l.post("box", debianWith("disk: {size: 2Gi}"))
+	s := l.post("box", machineWith("disk: {size: 2Gi}"))
 	before := s.expectReady().Status
 	l.kubectl("delete", "virtualmachine", before.VirtualMachine, "--wait=false")
 	expectContains(t, s.awaitEvent(corev1.EventTypeWarning, v1alpha1.ReasonDiskReset).Message, "was deleted", "disk was reset")
@@ -139,11 +139,11 @@ func TestDiskTroubleShowsInTheMessage(t *testing.T) {
 	l := newQuickLab(t)
 	broken := l.serveImage(localvirt.Image{ImportError: "connection reset by peer"})
 	for name, test := range map[string]struct{ spec, reason, cause string }{
-		"small":    {debianWith("disk: {size: 1Gi}"), "PreparingDisk", "too small to contain image"},
+		"small":    {machineWith("disk: {size: 1Gi}"), "PreparingDisk", "too small to contain image"},
 		"broken":   {"machine: {image: '" + broken + "', disk: {size: 2Gi}}", "PreparingDisk", "connection reset by peer"},
 		"unknown":  {"machine: {image: 'images.test/unknown:1', disk: {size: 2Gi}}", "PreparingDisk", "failed to pull image images.test/unknown:1"},
-		"no-class": {debianWith("disk: {size: 2Gi, storageClassName: missing}"), "PreparingDisk", "-root Pending"},
-		"no-claim": {debianWith("volumes: [{name: data, mountPath: /data, claimName: missing}]"), "ErrorPvcNotFound", "missing does not exist"},
+		"no-class": {machineWith("disk: {size: 2Gi, storageClassName: missing}"), "PreparingDisk", "-root Pending"},
+		"no-claim": {machineWith("volumes: [{name: data, mountPath: /data, claimName: missing}]"), "ErrorPvcNotFound", "missing does not exist"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()

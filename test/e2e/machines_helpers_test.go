@@ -27,9 +27,9 @@ func newQuickLab(t testing.TB) *lab {
 	return newLabOn(t, sharedCluster(t), simulated.Kind)
 }
 
-// debianWith is the machine of a spec: Debian 12, and more fields in YAML's flow style.
-func debianWith(fields string) string {
-	return fmt.Sprintf("machine: {image: %q, %s}\n", cluster.Debian12, fields)
+// machineWith is the machine of a spec: Debian 13, and more fields in YAML's flow style.
+func machineWith(fields string) string {
+	return fmt.Sprintf("machine: {image: %q, %s}\n", cluster.Debian13, fields)
 }
 
 // post creates a Sandbox without the cost of starting kubectl.

@@ -32,7 +32,7 @@ func TestMachineEditsNeverRestartTheGuest(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			s := l.in(t).post(name, debianWith("cpus: 2, memory: 2Gi, podMetadata: {labels: {team: a}}, "+test.root))
+			s := l.in(t).post(name, machineWith("cpus: 2, memory: 2Gi, podMetadata: {labels: {team: a}}, "+test.root))
 			shape := func() string {
 				vmi := s.vmi()
 				return fmt.Sprint(vmi.Spec.Domain.CPU.Sockets, " ", vmi.Spec.Domain.Memory.Guest, " ", vmi.Labels["team"], " ", len(vmi.Spec.Volumes))
@@ -75,7 +75,7 @@ func TestMachineEditFreesAnInstanceThatCannotStart(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			s := l.in(t).post(name, debianWith(test.mistake))
+			s := l.in(t).post(name, machineWith(test.mistake))
 			s.awaitReason(test.reason)
 			s.patch("machine: {" + test.fix + "}")
 			seen := s.expectReady()
@@ -89,12 +89,12 @@ func TestOrphanedVMIsAdopted(t *testing.T) {
 	t.Parallel()
 	l := newQuickLab(t)
 	const rest = "recipe: {steps: [{name: setup, run: make}]}\nnetwork: {ports: [{name: http, port: 80}]}"
-	spec := debianWith("disk: {size: 2Gi}") + rest
+	spec := machineWith("disk: {size: 2Gi}") + rest
 	s := l.create("box", spec)
 	before, guest := s.expectReady().Status, s.instance()
 	l.kubectl("delete", "sandbox", s.name, "--cascade=orphan")
 
-	s.apply("machine: {image: '" + cluster.Debian13 + "'}\n" + rest)
+	s.apply("machine: {image: '" + cluster.Debian12 + "'}\n" + rest)
 	s.expectStalled(v1alpha1.ReasonNameConflict, before.VirtualMachine, "differ")
 	l.kubectl("delete", "sandbox", s.name)
 
@@ -135,7 +135,7 @@ func TestMachinesOnADisturbedCluster(t *testing.T) {
 	c := ownCluster(t, cluster.Options{Guest: simulated.Kind, NoCDI: true})
 	t.Run("expiry across an operator restart", func(t *testing.T) { expireAcrossARestart(newLabOn(t, c, "")) })
 	t.Run("CDI comes late", func(t *testing.T) {
-		s := newLabOn(t, c, "").post("box", debianWith("disk: {size: 2Gi}"))
+		s := newLabOn(t, c, "").post("box", machineWith("disk: {size: 2Gi}"))
 		expectEqual(t, "the phase", s.awaitReason("CDIMissing", "needs CDI", "not installed").Status.Phase, v1alpha1.PhasePreparingDisk)
 		check(t, c.InstallCDI(t.Context()))
 		s.expectReady()

@@ -49,7 +49,7 @@ func TestServiceSelectsItsVMAlone(t *testing.T) {
 	l := newQuickLab(t)
 	// The names agree in all that a VM's name keeps of them.
 	stem := strings.Repeat("a", 60)
-	spec := debianWith("podMetadata: {labels: {app: web}}") + "network: {ports: [{name: http, port: 80}, {name: game, port: 9000, protocol: UDP}]}"
+	spec := machineWith("podMetadata: {labels: {app: web}}") + "network: {ports: [{name: http, port: 80}, {name: game, port: 9000, protocol: UDP}]}"
 	s, neighbour := l.post(stem+"-1", spec), l.post(stem+"-2", spec)
 	s.expectReady()
 	neighbour.expectReady()
@@ -142,14 +142,14 @@ func TestPodMetadataCannotSetReservedKeys(t *testing.T) {
 		"annotations: container.apparmor.security.beta.kubernetes.io/compute", "annotations: io.kubernetes.cri-o.Devices",
 	} {
 		field, key, _ := strings.Cut(entry, ": ")
-		s := l.post(fmt.Sprint("box-", i), debianWith(fmt.Sprintf("podMetadata: {%s: {%s: x}}", field, key)))
+		s := l.post(fmt.Sprint("box-", i), machineWith(fmt.Sprintf("podMetadata: {%s: {%s: x}}", field, key)))
 		s.expectStalled(v1alpha1.ReasonInvalidSpec, "podMetadata."+field, key, "remove it")
 	}
 	l.addTemplate("machine: {podMetadata: {labels: {sandbar.dev/machine: x}}}")
-	l.post("templated", "templateRef: {name: base}\n"+debianWith("")).expectStalled(v1alpha1.ReasonInvalidSpec, v1alpha1.LabelMachine)
+	l.post("templated", "templateRef: {name: base}\n"+machineWith("")).expectStalled(v1alpha1.ReasonInvalidSpec, v1alpha1.LabelMachine)
 	l.awaitNames(&virtv1.VirtualMachineList{})
 
-	s := l.post("fair", debianWith("podMetadata: {labels: {app.kubernetes.io/name: web}, annotations: {example.com/owner: me}}"))
+	s := l.post("fair", machineWith("podMetadata: {labels: {app.kubernetes.io/name: web}, annotations: {example.com/owner: me}}"))
 	vmName := s.expectReady().Status.VirtualMachine
 	expectEqual(t, "the label and the annotation", s.vmi().Labels["app.kubernetes.io/name"]+" "+s.vmi().Annotations["example.com/owner"], "web me")
 	s.patch("machine: {podMetadata: {labels: {kubevirt.io: virt-api}}}")
@@ -164,12 +164,12 @@ func TestReferencesStayInTheNamespace(t *testing.T) {
 	t.Parallel()
 	l, other := newQuickLab(t), newQuickLab(t)
 	other.storeSecret("theirs", "key", "value")
-	other.addTemplate(debianWith(""))
+	other.addTemplate(machineWith(""))
 	other.addClaim("theirs")
 	const usesSecret = "recipe: {scriptFrom: {secretKeyRef: {name: %s, key: key}}}"
 	l.post("secret", fmt.Sprintf(usesSecret, "theirs")).awaitReason(v1alpha1.ReasonReferenceNotFound, `Secret "theirs"`)
 	l.post("template", "templateRef: {name: base}").awaitReason(v1alpha1.ReasonReferenceNotFound, `SandboxTemplate "base"`)
-	l.post("claim", debianWith("volumes: [{name: data, mountPath: /data, claimName: theirs}]")).awaitReason("ErrorPvcNotFound", l.namespace+"/theirs")
+	l.post("claim", machineWith("volumes: [{name: data, mountPath: /data, claimName: theirs}]")).awaitReason("ErrorPvcNotFound", l.namespace+"/theirs")
 
 	_, err := l.tryKubectl(manifestOf(t, "path", fmt.Sprintf(usesSecret, other.namespace+"/theirs")), "apply", "--filename=-")
 	expectContains(t, fmt.Sprint(err), "secretKeyRef.name", "Invalid value")

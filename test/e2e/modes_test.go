@@ -15,9 +15,9 @@ import (
 	"sandbar.dev/sandbar/hack/simulated"
 )
 
-// imageWith serves Debian 12 with these files, and returns the line of a spec that boots it.
+// imageWith serves Debian 13 with these files, and returns the line of a spec that boots it.
 func (l *lab) imageWith(files map[string]string) string {
-	image := localvirt.Image{Release: setup.Debian12, Files: map[string]guests.File{}}
+	image := localvirt.Image{Release: setup.Debian13, Files: map[string]guests.File{}}
 	for path, text := range files {
 		image.Files[path] = guests.File{Data: []byte(text), Mode: 0o644}
 	}
@@ -88,7 +88,7 @@ func TestEachWaitModeAsksForItsOwnLayer(t *testing.T) {
 
 func TestStockImageIsReadyAndTakesARecipeLater(t *testing.T) {
 	t.Parallel()
-	stock := "machine: {image: " + cluster.Debian13 + "}\n"
+	stock := "machine: {image: " + cluster.Debian12 + "}\n"
 	s := newLab(t).create("stock", stock)
 	seen := s.expectReady()
 	expectEqual(t, "readiness", seen.Status.Readiness, nil)

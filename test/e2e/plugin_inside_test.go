@@ -26,7 +26,7 @@ apiVersion: sandbar.dev/v1alpha1
 kind: Sandbox
 metadata: {name: lab}
 spec:
-  machine: {image: "` + cluster.Debian12 + `"}
+  machine: {image: "` + cluster.Debian13 + `"}
   userData: {value: "#!/bin/sh\necho from the user-data\n"}
   recipe:
     readyName: web
@@ -68,7 +68,7 @@ func TestPluginInsideAGuest(t *testing.T) {
 
 func (u pluginUser) testStatus(t *testing.T) {
 	u.plugin("status", "lab").start().exits(0).prints(
-		`^lab  status=running  image=` + cluster.Debian12 + `  agent=up  userdata=ran  readiness=ready  .*ready_name=web\n$`)
+		`^lab  status=running  image=` + cluster.Debian13 + `  agent=up  userdata=ran  readiness=ready  .*ready_name=web\n$`)
 	u.plugin("status", "lab", "--timeline").start().exits(0).prints(`█`, `\n  4/4 check +<?\d`, `\nReady after \d`)
 	sameText(t, u.run("logs", "lab", "--step", "page"), "hello\n")
 	u.plugin("logs", "lab", "--cloud-init", "-f").start().exits(0).prints("from the user-data")

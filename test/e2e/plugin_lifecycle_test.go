@@ -30,7 +30,7 @@ spec:
 `), 0o600))
 
 	u.sandbox("job").awaitTurn()
-	created := u.plugin("new", "--recipe", "grain.yaml", "--image", cluster.Debian12)
+	created := u.plugin("new", "--recipe", "grain.yaml", "--image", cluster.Debian13)
 	created.startOnTerminal()
 	created.prints(`spec.mounts\[0\] is left out`, `1/2 gate +[1-9]\d*s  holding the door\r\n`)
 	u.plugin("wait", "job", "--timeout", "2s").start().exits(2).prints(`timed out after 2s`)
@@ -62,7 +62,7 @@ func TestPluginFollowsLogsThroughAReboot(t *testing.T) {
 apiVersion: sandbar.dev/v1alpha1
 kind: Sandbox
 spec:
-  machine: {image: "` + cluster.Debian12 + `"}
+  machine: {image: "` + cluster.Debian13 + `"}
   recipe:
     steps:
     - {name: before, run: "echo one; until [ -e /go ]; do sleep 0.1; done; printf two"}
@@ -81,7 +81,7 @@ spec:
 func TestPluginRevivesAnExpiredSandbox(t *testing.T) {
 	t.Parallel()
 	u := newPluginUser(newLabOn(t, sharedCluster(t), simulated.Kind))
-	u.run("new", "brief", "--image", cluster.Debian12, "--ttl", "1s", "--no-wait")
+	u.run("new", "brief", "--image", cluster.Debian13, "--ttl", "1s", "--no-wait")
 	before := u.sandbox("brief").awaitPhase(v1alpha1.PhaseExpired).Status.StartedAt
 	u.plugin("wait", "brief").start().exits(1).prints(`brief is expired; to start it`)
 	u.run("start", "brief", "--no-wait")
@@ -93,7 +93,7 @@ func TestManagerReachesGuestsThroughPortForward(t *testing.T) {
 	c := ownCluster(t, cluster.Options{NoCDI: true, Manager: cluster.ManagerOptions{Args: []string{"--guest-dialer=portforward"}}})
 	u := newPluginUser(newLabOn(t, c, localvirt.Container))
 	u.sandbox("far").awaitTurn()
-	u.plugin("new", "far", "--image", cluster.Debian12, "--recipe", "-").input("echo first >/mark\n").start().exits(0)
+	u.plugin("new", "far", "--image", cluster.Debian13, "--recipe", "-").input("echo first >/mark\n").start().exits(0)
 
 	// An edit goes to the guest over the same path.
 	u.sandbox("far").patch("recipe: {script: hostname >>/mark}")

@@ -17,7 +17,7 @@ func TestWarmSandboxRunsOnlyItsOwnSteps(t *testing.T) {
 	t.Parallel()
 	l := newLab(t)
 	l.storeSecret("ci", "token", "only-for-job")
-	l.addTemplate(debianWith("") + "recipe:\n  env: [{name: TEAM, value: red}]\n  steps:\n" + notedStep("shared", `test -z "${TOKEN-}"`))
+	l.addTemplate(machineWith("") + "recipe:\n  env: [{name: TEAM, value: red}]\n  steps:\n" + notedStep("shared", `test -z "${TOKEN-}"`))
 	p := l.addPool(1)
 	p.awaitFull()
 	spare := p.spareNames()[0]
@@ -70,7 +70,7 @@ func TestWarmAndColdGiveTheSameGuest(t *testing.T) {
 	t.Parallel()
 	warmLab, coldLab := newLab(t), newLab(t)
 	for _, l := range []*lab{warmLab, coldLab} {
-		l.addTemplate(debianWith("") + `
+		l.addTemplate(machineWith("") + `
 sshAuthorizedKeys: [` + teamKey + `]
 userData: {value: "#cloud-config\nwrite_files: [{path: /etc/team, content: red}]"}
 recipe:

@@ -89,7 +89,7 @@ func (l *lab) addPool(replicas int32) *sparePool {
 // fullPool makes a template with one step and a pool of it, and waits for the spares.
 func (l *lab) fullPool(replicas int32) *sparePool {
 	l.t.Helper()
-	l.addTemplate(debianWith("") + stepsNamed("v1"))
+	l.addTemplate(machineWith("") + stepsNamed("v1"))
 	p := l.addPool(replicas)
 	p.awaitFull()
 	return p

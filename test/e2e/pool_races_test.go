@@ -278,7 +278,7 @@ func raceTemplateEdit(c *laggyCluster, l *lab) {
 	l.fullPool(1)
 	l.holdSpares()
 	s, _ := chooseAndDie(c, l, false)
-	l.addTemplate(debianWith("") + stepsNamed("v2"))
+	l.addTemplate(machineWith("") + stepsNamed("v2"))
 	c.startManager(l.t)
 	expectEqual(l.t, "the steps", s.expectCold(`"spares"`).stepList(), "0/v2:Succeeded 1/own:Succeeded")
 }
@@ -330,7 +330,7 @@ func racePoolDeleted(c *laggyCluster, l *lab) {
 }
 
 func raceTemplateDeleted(c *laggyCluster, l *lab) {
-	l.addTemplate(debianWith("") + stepsNamed("v1") + "network: {egress: None, ports: [{name: http, port: 80}]}\nlifetime: {ttl: 1h}")
+	l.addTemplate(machineWith("") + stepsNamed("v1") + "network: {egress: None, ports: [{name: http, port: 80}]}\nlifetime: {ttl: 1h}")
 	p := l.addPool(1)
 	p.awaitFull()
 	warm, cold := l.post("warm", fromBase), l.post("cold", fromBase+"machine: {cpus: 2}")

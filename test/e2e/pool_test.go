@@ -36,7 +36,7 @@ func TestPoolScalesWithKubectl(t *testing.T) {
 func TestEmptyPoolMeansAColdBootAtOnce(t *testing.T) {
 	t.Parallel()
 	l := newQuickLab(t)
-	l.addTemplate(debianWith("") + stepsNamed("v1"))
+	l.addTemplate(machineWith("") + stepsNamed("v1"))
 	l.post("no-pool", fromBase).expectCold("no SandboxPool", `"base"`)
 
 	// The pool's only spare never becomes ready, so a Sandbox that waited for it would not either.
@@ -118,7 +118,7 @@ func TestTemplateEditRollsTheSpares(t *testing.T) {
 	outdated := p.spareNames()
 
 	l.holdSpares()
-	l.addTemplate(debianWith("") + stepsNamed("v2"))
+	l.addTemplate(machineWith("") + stepsNamed("v2"))
 	during := l.post("during", fromBase)
 	expectEqual(t, "the steps during the roll", during.expectCold(`"spares"`).stepList(), "0/v2:Succeeded")
 	for renewed := range int32(4) {
@@ -147,7 +147,7 @@ func TestSpareBuiltFromAnOldSecretIsNotHandedOut(t *testing.T) {
 	t.Parallel()
 	l := newQuickLab(t)
 	l.storeSecret("team", "token", "old-token")
-	l.addTemplate(debianWith("") + "recipe: {env: [{name: TOKEN, valueFrom: {secretKeyRef: {name: team, key: token}}}], script: make}")
+	l.addTemplate(machineWith("") + "recipe: {env: [{name: TOKEN, valueFrom: {secretKeyRef: {name: team, key: token}}}], script: make}")
 	p := l.addPool(1)
 	p.awaitFull()
 	outdated := p.spareNames()[0]
@@ -169,10 +169,10 @@ func TestUndoingABadTemplateEditFindsThePoolFull(t *testing.T) {
 	p := l.fullPool(2)
 	spares := p.spareNames()
 	l.cluster.Simulated.Decide(l.namespace, func(simulated.Delivery) simulated.Outcome { return simulated.Outcome{Error: "typo"} })
-	l.addTemplate(debianWith("") + stepsNamed("v2"))
+	l.addTemplate(machineWith("") + stepsNamed("v2"))
 	stalled := p.awaitReason(v1alpha1.ConditionStalled, v1alpha1.ReasonBootstrapFailed, "typo")
 	expectEqual(t, "ready and available spares", fmt.Sprint(stalled.ReadyReplicas, stalled.AvailableReplicas), "2 0")
-	l.addTemplate(debianWith("") + stepsNamed("v1"))
+	l.addTemplate(machineWith("") + stepsNamed("v1"))
 	p.awaitFull()
 	l.awaitNames(&corev1.SecretList{}, spares...)
 }
@@ -195,7 +195,7 @@ func TestFailingTemplateStallsThePoolAndBacksOff(t *testing.T) {
 	l.cluster.Simulated.Decide(l.namespace, func(d simulated.Delivery) simulated.Outcome {
 		return simulated.Outcome{Error: map[string]string{"broken": "no rule to make target"}[d.Steps[0].Name]}
 	})
-	l.addTemplate(debianWith("") + stepsNamed("broken"))
+	l.addTemplate(machineWith("") + stepsNamed("broken"))
 	p := l.addPool(3)
 	p.awaitReason(v1alpha1.ConditionStalled, v1alpha1.ReasonBootstrapFailed, `step "broken"`, "no rule to make target")
 	// A Sandbox of the template ends too, and does not wait for the pool.
@@ -218,7 +218,7 @@ func TestFailingTemplateStallsThePoolAndBacksOff(t *testing.T) {
 		}
 	}
 
-	l.addTemplate(debianWith("") + stepsNamed("fixed"))
+	l.addTemplate(machineWith("") + stepsNamed("fixed"))
 	expectEqual(t, "the failed spare after a fix", p.awaitFull().FailedSpare, "")
 	p.expectOneVMEach(l.sandbox("job"))
 }
@@ -232,9 +232,9 @@ func TestPoolSaysWhyItsTemplateCannotServe(t *testing.T) {
 	l.kubectl("delete", "sandbox", "job")
 	for _, test := range []struct{ template, reason, cause string }{
 		{stepsNamed("v1"), v1alpha1.ReasonInvalidSpec, "machine.image"},
-		{debianWith("") + "agent: {mode: External}", v1alpha1.ReasonAgentRequired, "agent.mode External"},
-		{debianWith("volumes: [{name: data, mountPath: /data, claimName: data}]"), v1alpha1.ReasonInvalidSpec, `claim "data"`},
-		{debianWith("") + "userData: {value: 'packages: [git]'}", v1alpha1.ReasonInvalidUserData, "#cloud-config"},
+		{machineWith("") + "agent: {mode: External}", v1alpha1.ReasonAgentRequired, "agent.mode External"},
+		{machineWith("volumes: [{name: data, mountPath: /data, claimName: data}]"), v1alpha1.ReasonInvalidSpec, `claim "data"`},
+		{machineWith("") + "userData: {value: 'packages: [git]'}", v1alpha1.ReasonInvalidUserData, "#cloud-config"},
 	} {
 		l.addTemplate(test.template)
 		p.awaitReason(v1alpha1.ConditionStalled, test.reason, test.cause)
@@ -242,7 +242,7 @@ func TestPoolSaysWhyItsTemplateCannotServe(t *testing.T) {
 	l.awaitNames(&virtv1.VirtualMachineList{})
 	l.addTemplate("machine: {image: 'images.test/unknown:1'}\nreadiness: {timeout: 3s}")
 	p.awaitReason(v1alpha1.ConditionStalled, v1alpha1.ReasonTimeout, "images.test/unknown:1")
-	l.addTemplate(debianWith(""))
+	l.addTemplate(machineWith(""))
 	p.awaitFull()
 }
 
@@ -275,7 +275,7 @@ func TestTemplatesTTLStartsAtTheTake(t *testing.T) {
 	t.Parallel()
 	l := newQuickLab(t)
 	const ttl = 2 * time.Second
-	l.addTemplate(debianWith("") + "lifetime: {ttl: " + ttl.String() + "}")
+	l.addTemplate(machineWith("") + "lifetime: {ttl: " + ttl.String() + "}")
 	p := l.addPool(1)
 	p.awaitFull()
 	spare := p.spareNames()[0]
