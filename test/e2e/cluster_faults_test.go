@@ -9,7 +9,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"sandbar.dev/sandbar/api/v1alpha1"
-	"sandbar.dev/sandbar/hack/cluster"
 	"sandbar.dev/sandbar/hack/localvirt"
 	"sandbar.dev/sandbar/hack/setup"
 	"sandbar.dev/sandbar/hack/simulated"
