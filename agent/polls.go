@@ -75,7 +75,11 @@ func hangUp(conn net.Conn) {
 }
 
 func readReply(conn net.Conn, request *http.Request) (reply *http.Response, reusable bool, err error) {
-	if err := request.Write(conn); err != nil {
+	var text bytes.Buffer // given conn itself, Write would allocate 4 KiB for every poll
+	if err := request.Write(&text); err != nil {
+		return nil, false, err
+	}
+	if _, err := text.WriteTo(conn); err != nil {
 		return nil, false, err
 	}
 	limited := &io.LimitedReader{R: conn, N: maxHeaders}

@@ -22,6 +22,8 @@ const (
 	readBurst      = 20
 )
 
+const beatsPerPoll = 20
+
 var errStopping = errors.New("the agent has stopped: the guest is shutting down or rebooting")
 
 // poll asks the agent once. last is nil when the previous attempt failed; otherwise poll may wait up to wait for a change.
@@ -74,7 +76,7 @@ func (w *watch) pollAgent(ask poll) {
 			continue
 		}
 		live.answered()
-		last, wait = &status, timing.longPoll
+		last, wait = &status, onBeat(timing.longPoll, time.Now())
 		settled, again := settler.settle(status, time.Now())
 		if again > 0 {
 			wait = again
@@ -83,6 +85,12 @@ func (w *watch) pollAgent(ask poll) {
 		settled.Version, settled.AgentUptimeSec = "", 0
 		w.publish(func(r *Report) { r.Agent, r.Trouble, r.Status = Up, "", settled })
 	}
+}
+
+// onBeat shortens a wait to end on one of a few moments that all guests share. At rest, waking up costs the manager
+// more than reading a reply.
+func onBeat(wait time.Duration, now time.Time) time.Duration {
+	return wait - time.Duration(now.UnixNano())%(wait/beatsPerPoll)
 }
 
 func (w *watch) attempt(limit time.Duration) (context.Context, context.CancelFunc) {
