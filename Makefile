@@ -37,7 +37,7 @@ test: ## Set up and run all tests, as root [PKG=./test/e2e] [RUN=regexp]
 ifeq ($(shell id -u),0)
 	@export GOGC=400; $(MAKE) setup & go list -deps -test -export $(PKG) >/dev/null; wait $$!
 	@mkdir -p .local # tests build programs here, which after sudo go back to the user
-	$(if $(SUDO_UID),trap 'chown -R $(SUDO_UID):$(SUDO_GID) .local' EXIT;) \
+	@$(if $(SUDO_UID),trap 'chown -R $(SUDO_UID):$(SUDO_GID) .local' EXIT;) \
 	go list $(PKG) | sed '/e2e$$/d' | $(GO_TEST); \
 	go list $(PKG) | sed '/e2e$$/!d' | $(GO_TEST)
 else
