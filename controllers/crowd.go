@@ -15,8 +15,7 @@ const (
 	// times a second in all.
 	smallCrowd = 50
 	crowdCost  = 100 * time.Millisecond
-	// crowdMemory is how long a crowd counts at its largest size, so that the last of a burst, which are about to
-	// settle, do not all write their progress first. Progress that waits looks again this often.
+	// crowdMemory is how long a crowd still counts once it is small. Progress that waits looks again this often.
 	crowdMemory = 30 * time.Second
 )
 
@@ -26,7 +25,8 @@ type crowd struct {
 	mu      sync.Mutex
 	members sets.Set[types.UID]
 	peak    int
-	peakAt  time.Time
+	// largeAt is when it was last more than small.
+	peakAt, largeAt time.Time
 }
 
 func (c *crowd) see(sandbox types.UID, unsettled bool, now time.Time) {
@@ -43,10 +43,20 @@ func (c *crowd) see(sandbox types.UID, unsettled bool, now time.Time) {
 	c.notePeak(now)
 }
 
+// notePeak lets a crowd count at its largest size for one interval, so that the last of a burst, which are about to
+// settle, do not all write their progress first.
 func (c *crowd) notePeak(now time.Time) {
-	if size := c.members.Len(); size >= c.peak || now.Sub(c.peakAt) >= crowdMemory {
+	size := c.members.Len()
+	if size > smallCrowd {
+		c.largeAt = now
+	}
+	if size >= c.peak || now.Sub(c.peakAt) >= max(c.interval(), crowdMemory) || now.Sub(c.largeAt) >= crowdMemory {
 		c.peak, c.peakAt = size, now
 	}
+}
+
+func (c *crowd) interval() time.Duration {
+	return progressInterval + time.Duration(max(0, c.peak-smallCrowd))*crowdCost
 }
 
 // progressDelay is how long progress must wait, given when the Sandbox's status was written.
@@ -54,6 +64,5 @@ func (c *crowd) progressDelay(written, now time.Time) time.Duration {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.notePeak(now)
-	interval := progressInterval + time.Duration(max(0, c.peak-smallCrowd))*crowdCost
-	return min(written.Add(interval).Sub(now), crowdMemory)
+	return min(written.Add(c.interval()).Sub(now), crowdMemory)
 }

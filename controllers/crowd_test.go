@@ -51,15 +51,23 @@ func gather(c *crowd, count int, unsettled bool, now time.Time) {
 	}
 }
 
-func TestACrowdIsForgottenSoonAfterItHasGone(t *testing.T) {
-	var c crowd
-	began := time.Now()
-	gather(&c, 150, true, began)
-	gather(&c, 149, false, began.Add(time.Second))
-	for after, want := range []time.Duration{11 * time.Second, 11 * time.Second, time.Second} {
-		now := began.Add(time.Duration(after) * crowdMemory / 2)
-		if got := c.progressDelay(now, now); got != want {
-			t.Errorf("%s after the peak, progress waits %s, want %s", now.Sub(began), got, want)
+func TestAPeakIsRememberedOnlyForAWhile(t *testing.T) {
+	for name, test := range map[string]struct {
+		left        int
+		after, want time.Duration
+	}{
+		"a burst that is ending":     {400, 60 * time.Second, 96 * time.Second},
+		"a crowd that stays smaller": {400, 96 * time.Second, 36 * time.Second},
+		"a burst that has just gone": {1, 29 * time.Second, 96 * time.Second},
+		"a burst that is long gone":  {1, 30 * time.Second, time.Second},
+	} {
+		var c crowd
+		began := time.Now()
+		gather(&c, 1000, true, began)
+		gather(&c, 1000-test.left, false, began)
+		now := began.Add(test.after)
+		if delay := c.progressDelay(now.Add(-test.want), now); delay != 0 {
+			t.Errorf("after %s, progress is written every %s, want %s", name, test.want+delay, test.want)
 		}
 	}
 }

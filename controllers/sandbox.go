@@ -56,22 +56,13 @@ func (r *sandboxReconciler) Reconcile(ctx context.Context, request reconcile.Req
 	}
 	if p.record != nil {
 		// A broken recipe edit must not keep a network edit from fencing the guest.
-		unapplied = cmp.Or(unapplied, p.whileClaimingVM(ctx, p.ensureFence, p.ensurePolicy, p.deliverEarly))
+		unapplied = cmp.Or(unapplied, inOrder(ctx, p.ensureFence, p.ensurePolicy, p.deliverEarly), p.claimVM(ctx))
 	}
 	if unapplied == nil {
 		unapplied = inOrder(ctx, p.ensureVM, p.ensureService)
 	}
 	unapplied = cmp.Or(unapplied, p.ensurePower(ctx))
 	return p.report(ctx, unapplied)
-}
-
-// whileClaimingVM runs steps beside claimVM, which is the slowest write of a warm start. They see the VM as it was.
-func (p *pass) whileClaimingVM(ctx context.Context, steps ...func(context.Context) error) error {
-	apart, claimed := p.unit, make(chan error)
-	go func() { claimed <- apart.claimVM(ctx) }()
-	err := cmp.Or(inOrder(ctx, steps...), <-claimed)
-	p.vm, p.vmVersion = apart.vm, apart.vmVersion
-	return err
 }
 
 // deliverEarly lets a script that was just pinned reach the guest while the VM is being patched.
