@@ -43,22 +43,7 @@ func (b *bench) alternate(ctx context.Context, ours, baseline func(n int) (time.
 func (b *bench) measureReady(ctx context.Context, l *lab, beside string) error {
 	b.say("timing %d guests that become ready%s", b.Samples, beside)
 	l.Simulated.Decide(l.served, func(simulated.Delivery) simulated.Outcome { return simulated.Outcome{Hang: true} })
-	prefix, bare := newPrefix(), make([]*v1alpha1.Sandbox, b.Samples)
-	err := inParallel(ctx, b.Samples, func(ctx context.Context, n int) error {
-		key := numbered(l.served, "cold", n)
-		before := l.sighting(key).Sandbox
-		edited := before.DeepCopy()
-		edited.Spec.Revision = prefix
-		if err := l.Client.Patch(ctx, edited, client.MergeFrom(before)); err != nil {
-			return err
-		}
-		err := await(ctx, "the recipe to start", func() bool {
-			status := l.sighting(key).Status
-			return status.ObservedGeneration == edited.Generation && status.Progress == "2/3"
-		})
-		bare[n] = newSandbox(numbered(l.bare, prefix, n), "true")
-		return cmp.Or(err, l.Client.Create(ctx, bare[n]), l.writeStatus(ctx, bare[n], l.sighting(key).Status))
-	})
+	bare, err := b.hangRecipes(ctx, l)
 	l.Simulated.Decide(l.served, nil)
 	if err != nil {
 		return err
@@ -80,6 +65,30 @@ func (b *bench) measureReady(ctx context.Context, l *lab, beside string) error {
 	figure := "guest's ready to a watcher" + beside
 	b.add(latencyRow(figure, ours, baseline, 50, 2), latencyRow(figure, ours, baseline, 99, 5))
 	return nil
+}
+
+// hangRecipes returns a twin of each Sandbox, for the baseline. All are edited before any is awaited, since beside many
+// unsettled Sandboxes progress is written late.
+func (b *bench) hangRecipes(ctx context.Context, l *lab) ([]*v1alpha1.Sandbox, error) {
+	prefix, twins := newPrefix(), make([]*v1alpha1.Sandbox, b.Samples)
+	err := inParallel(ctx, b.Samples, func(ctx context.Context, n int) error {
+		before := l.sighting(numbered(l.served, "cold", n)).Sandbox
+		edited := before.DeepCopy()
+		edited.Spec.Revision = prefix
+		return l.Client.Patch(ctx, edited, client.MergeFrom(before))
+	})
+	if err != nil {
+		return nil, err
+	}
+	return twins, inParallel(ctx, b.Samples, func(ctx context.Context, n int) error {
+		key := numbered(l.served, "cold", n)
+		err := await(ctx, "the recipe to start", func() bool {
+			seen := l.sighting(key)
+			return seen.Spec.Revision == prefix && seen.Status.ObservedGeneration == seen.Generation && seen.Status.Progress == "2/3"
+		})
+		twins[n] = newSandbox(numbered(l.bare, prefix, n), "true")
+		return cmp.Or(err, l.Client.Create(ctx, twins[n]), l.writeStatus(ctx, twins[n], l.sighting(key).Status))
+	})
 }
 
 // measureWarm lets the pool refill between samples. Its baseline is the four writes that no take can do without:
