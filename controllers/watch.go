@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"sync/atomic"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -37,25 +36,6 @@ const (
 	sandboxIndex = "sandbox"
 )
 
-// queue lets pollers and informers wake a controller. Until that starts there is nothing to do: it begins with everything.
-type queue struct {
-	started atomic.Pointer[workqueue.TypedRateLimitingInterface[reconcile.Request]]
-}
-
-// Start implements source.Source.
-func (q *queue) Start(_ context.Context, work workqueue.TypedRateLimitingInterface[reconcile.Request]) error {
-	q.started.Store(&work)
-	return nil
-}
-
-func (q *queue) String() string { return "guests and owned objects" }
-
-func (q *queue) add(key types.NamespacedName, delay time.Duration) {
-	if work := q.started.Load(); work != nil {
-		(*work).AddAfter(reconcile.Request{NamespacedName: key}, delay)
-	}
-}
-
 func secretMetadata() *metav1.PartialObjectMetadata {
 	return &metav1.PartialObjectMetadata{TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "Secret"}}
 }
@@ -69,9 +49,11 @@ func controllerOptions(workers int) controller.Options {
 
 func (op *operator) watch(ctx context.Context, mgr manager.Manager) error {
 	informers := mgr.GetCache()
+	sandboxOptions := controllerOptions(sandboxWorkers)
+	sandboxOptions.NewQueue = newReadyFirst(mgr.GetLogger(), func(key types.NamespacedName) bool { return op.saysReady(ctx, key) })
 	return errors.Join(
 		builder.ControllerManagedBy(mgr).For(&v1alpha1.Sandbox{}).WatchesRawSource(&op.sandboxQueue).
-			WithOptions(controllerOptions(sandboxWorkers)).Complete(&sandboxReconciler{operator: op}),
+			WithOptions(sandboxOptions).Complete(&sandboxReconciler{operator: op}),
 		builder.ControllerManagedBy(mgr).For(&v1alpha1.SandboxPool{}, builder.WithPredicates(predicate.GenerationChangedPredicate{})).
 			WatchesRawSource(&op.poolQueue).WithOptions(controllerOptions(poolWorkers)).Complete(&poolReconciler{operator: op}),
 		informers.IndexField(ctx, secretMetadata(), sandboxIndex, func(secret client.Object) []string {
