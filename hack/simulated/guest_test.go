@@ -118,3 +118,23 @@ func TestAPausedGuestIsSilent(t *testing.T) {
 		t.Errorf("the pause changed %+v to %+v", before, after)
 	}
 }
+
+func TestAPausedGuestDoesNotCollectConnections(t *testing.T) {
+	guest, client := start(t, nil)
+	check(t, guest.Pause())
+	for range 10 {
+		ctx, cancel := context.WithTimeout(t.Context(), 20*time.Millisecond)
+		_, err := client.Status(ctx, "", 0)
+		if cancel(); !errors.Is(err, context.DeadlineExceeded) {
+			t.Fatalf("got %v, want silence", err)
+		}
+	}
+	guest.mu.Lock()
+	held := len(guest.conns)
+	guest.mu.Unlock()
+	if held > 1 {
+		t.Errorf("it holds %d connections", held)
+	}
+	check(t, guest.Resume())
+	status(t, client, "")
+}

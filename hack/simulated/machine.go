@@ -67,8 +67,10 @@ func (l listener) Accept() (net.Conn, error) {
 	c := &conn{Conn: socket, guest: l.guest}
 	c.open, c.close = context.WithCancel(l.guest.power)
 	l.guest.mu.Lock()
-	defer l.guest.mu.Unlock()
 	l.guest.conns[c] = true
+	l.guest.mu.Unlock()
+	// While it is paused, later connections wait in the kernel's backlog, where they cost no file descriptor.
+	_ = c.awaitGuest() // one that was cut meanwhile fails its first read
 	return c, nil
 }
 
