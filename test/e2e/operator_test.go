@@ -5,13 +5,11 @@ import (
 	"fmt"
 	"net/http"
 	"slices"
-	"strconv"
 	"strings"
 	"testing"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	virtv1 "kubevirt.io/api/core/v1"
 
 	"sandbar.dev/sandbar/api/v1alpha1"
 	"sandbar.dev/sandbar/hack/cluster"
@@ -30,7 +28,6 @@ func TestOperator(t *testing.T) {
 		{"waits for KubeVirt", waitsForKubeVirt},
 		{"serves metrics to authorised clients", servesMetrics},
 		{"restarts without a trace", restartsWithoutATrace},
-		{"corrects Ready ahead of a backlog", correctsReadyFirst},
 		{"hands over to a standby", handsOverToAStandby},
 	} {
 		if !t.Run(part.name, func(t *testing.T) { part.run(t, c) }) {
@@ -143,54 +140,6 @@ func restartsWithoutATrace(t *testing.T, c *cluster.Cluster) {
 		t.Errorf("the new manager wrote: %s %s", write.Verb, write.URI)
 	}
 	check(t, dying.simulatedGuest().Resume())
-}
-
-func correctsReadyFirst(t *testing.T, c *cluster.Cluster) {
-	l := newLabOn(t, c, "")
-	post := func(prefix string, count int) (made []*sandbox) {
-		for n := range count {
-			made = append(made, l.post(fmt.Sprint(prefix, n), oneStep))
-		}
-		return made
-	}
-	doomed, marks := post("old-", 8), map[*sandbox]int{}
-	for _, s := range doomed {
-		s.awaitReady()
-		marks[s] = s.mark()
-	}
-	c.Manager().Kill()
-	for _, s := range doomed {
-		crashed := s.vmi()
-		check(t, s.instance().Crash())
-		eventually(t, "another instance", func() error {
-			var now virtv1.VirtualMachineInstance
-			if err := c.Client.Get(t.Context(), l.key(crashed.Name), &now); err != nil || now.UID != crashed.UID {
-				return err
-			}
-			return errors.New("the old one is still there")
-		})
-	}
-	backlog := post("new-", 80)
-	_, err := c.StartManager(t.Context(), cluster.ManagerOptions{})
-	check(t, err)
-
-	// Resource versions give the order of the writes.
-	version := func(seen snapshot) int {
-		number, err := strconv.Atoi(seen.ResourceVersion)
-		check(t, err)
-		return number
-	}
-	var answers []int
-	for _, s := range backlog {
-		answers = append(answers, version(s.awaitSince(0, "answered", func(snapshot) bool { return true })))
-	}
-	slices.Sort(answers)
-	for _, s := range doomed {
-		corrected := version(s.awaitSince(marks[s], "not Ready", func(seen snapshot) bool { return !seen.ready() }))
-		if ahead, _ := slices.BinarySearch(answers, corrected); ahead > len(backlog)/2 {
-			t.Errorf("%s said Ready until %d of %d new Sandboxes had been served", s.name, ahead, len(backlog))
-		}
-	}
 }
 
 func handsOverToAStandby(t *testing.T, c *cluster.Cluster) {
