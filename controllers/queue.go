@@ -58,7 +58,8 @@ func newReadyFirst(log logr.Logger, saysReady func(types.NamespacedName) bool) f
 // AddWithOpts overrides the caller's priority, which a retry would inherit from a pass that has since taken Ready away.
 func (q readyFirst) AddWithOpts(options priorityqueue.AddOpts, requests ...reconcile.Request) {
 	for _, request := range requests {
-		if options.Priority = nil; q.saysReady(request.NamespacedName) {
+		options.Priority = nil
+		if q.saysReady(request.NamespacedName) {
 			options.Priority = new(1)
 		}
 		q.PriorityQueue.AddWithOpts(options, request)
