@@ -221,7 +221,7 @@ func (c *Cluster) Path() string { return binDir(c.checkout) + string(os.PathList
 func (c *Cluster) Command(ctx context.Context, tool string, args ...string) *exec.Cmd {
 	cmd := exec.CommandContext(ctx, c.Tool(tool), args...)
 	cmd.Dir = c.checkout
-	cmd.Env = c.Env()
+	cmd.Env = append(c.Env(), "GOGC=400") // kubectl is done before it needs to collect
 	return cmd
 }
 

@@ -30,8 +30,8 @@ func (c *Cluster) LogPath(tool string) string { return c.file(tool + ".log") }
 
 func (c *Cluster) run(dir, tool string, args ...string) (*proc.Process, error) {
 	cmd := exec.Command(filepath.Join(dir, tool), args...)
-	// Memory is plentiful where processors are not.
-	cmd.Env = append(os.Environ(), "GOGC=200")
+	// Memory is plentiful where processors are not, and in a VM a page that was given back is slow to get again.
+	cmd.Env = append(os.Environ(), "GOGC=200", "GODEBUG=madvdontneed=0")
 	return proc.Start(cmd, c.LogPath(tool))
 }
 

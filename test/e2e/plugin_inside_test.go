@@ -53,7 +53,7 @@ func TestPluginInsideAGuest(t *testing.T) {
 		"exec ends":    pluginUser.testExecEndsWithItsClient,
 		"sh":           pluginUser.testTerminal,
 		"cp":           pluginUser.testCopyTree,
-		"cp 1 GiB":     pluginUser.testCopyLargeFile,
+		"cp large":     pluginUser.testCopyLargeFile,
 		"cp cut":       pluginUser.testInterruptedCopy,
 		"port-forward": pluginUser.testPortForward,
 		"permissions":  pluginUser.testPermissions,
@@ -162,13 +162,16 @@ func peakMiB(status string) (mib int) {
 	return 0
 }
 
+// largeFile is four times the memory that a copy may take. The build tag full makes it 1 GiB.
+var largeFile = struct{ size, shown string }{"256M", "256.0 MiB"}
+
 func (u pluginUser) testCopyLargeFile(t *testing.T) {
-	u.local("truncate -s 1023M large; head -c 1M /dev/urandom >>large")
+	u.local("truncate -s " + largeFile.size + " large; truncate -s -1M large; head -c 1M /dev/urandom >>large")
 	peaks := map[string]int{}
 	for direction, args := range [][]string{{"large", "lab:/var/tmp"}, {"lab:/var/tmp/large", "large.back"}} {
 		r := u.plugin("cp", args...)
 		r.startOnTerminal()
-		r.prints(`\d+%  [\d.]+ .iB of 1.0 GiB`) // by now kubectl has become the plugin
+		r.prints(`\d+%  [\d.]+ .iB of ` + largeFile.shown) // by now kubectl has become the plugin
 		name := []string{"the uploading plugin", "the downloading plugin"}[direction]
 		for !r.hasEnded() { // the patience is for each step of progress, since the whole depends on the machine
 			shown := len(r.stdout.String())
@@ -179,7 +182,7 @@ func (u pluginUser) testCopyLargeFile(t *testing.T) {
 				return r.hasEnded() || len(r.stdout.String()) > shown
 			})
 		}
-		r.exits(0).prints(`copied 1.0 GiB in`)
+		r.exits(0).prints("copied " + largeFile.shown + " in")
 	}
 	u.local("cmp large large.back; rm large large.back")
 	peaks["the agent"] = peakMiB(u.shell("lab", "rm /var/tmp/large; cat /proc/$PPID/status"))

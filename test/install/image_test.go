@@ -7,7 +7,6 @@ import (
 	"io"
 	"io/fs"
 	"os"
-	"os/exec"
 	"path"
 	"path/filepath"
 	"reflect"
@@ -16,35 +15,7 @@ import (
 	"github.com/google/go-containerregistry/pkg/name"
 	"github.com/google/go-containerregistry/pkg/v1/mutate"
 	"github.com/google/go-containerregistry/pkg/v1/remote"
-
-	"sandbar.dev/sandbar/hack/setup"
 )
-
-// buildDockerfile prepares a command that builds and pushes the image. No registry is in reach, so the Go image is
-// made from busybox, with this machine's Go and its caches mounted.
-func buildDockerfile(t *testing.T, image, version string) *exec.Cmd {
-	t.Helper()
-	check(t, setup.HostPackages(t.Context()))
-	return command(t, checkout, `
-		store=$1 image=$2 version=$3
-		buildah() { command buildah --root "$store/root" --runroot "$store/run" --storage-driver vfs "$@"; }
-		mkdir -p "$store/base/"{bin,tmp}
-		cp "$(command -v busybox)" "$store/base/bin"
-		for applet in sh mkdir rm chmod; do ln -s busybox "$store/base/bin/$applet"; done
-		base=$(buildah from scratch)
-		buildah copy "$base" "$store/base" /
-		mounts=()
-		for variable in GOROOT GOCACHE GOMODCACHE; do
-			dir=$(go env $variable)
-			buildah config --env "$variable=$dir" "$base"
-			mounts+=(--volume "$dir:$dir")
-		done
-		buildah config --env "PATH=/bin:$(go env GOROOT)/bin" --env GOPROXY=off --env HOME=/tmp "$base"
-		buildah commit "$base" localhost/go
-		TMPDIR=$store buildah build --isolation chroot --pull-never "${mounts[@]}" --tag "$image" \
-			--build-arg GO_IMAGE=localhost/go --build-arg GOFLAGS= --build-arg "VERSION=$version" .
-		buildah push --tls-verify=false "$image"`, t.TempDir(), image, version)
-}
 
 // pullManager checks an image, and returns a program that runs it as a container runtime would: as its user, with
 // only its files. The program's first argument is --kubeconfig=FILE.

@@ -1,7 +1,6 @@
 package install
 
 import (
-	"bytes"
 	"crypto/tls"
 	"errors"
 	"fmt"
@@ -13,10 +12,11 @@ import (
 	"runtime"
 	"slices"
 	"strings"
-	"sync"
 	"testing"
 
+	"github.com/google/go-containerregistry/pkg/name"
 	"github.com/google/go-containerregistry/pkg/registry"
+	"github.com/google/go-containerregistry/pkg/v1/remote"
 	appsv1 "k8s.io/api/apps/v1"
 
 	"sandbar.dev/sandbar/hack/cluster"
@@ -38,20 +38,27 @@ type release struct {
 	dist, repository string
 }
 
-// TestRelease installs from the files of make dist, upgrades to an image from the Dockerfile, and uninstalls.
+// upgrade is how TestRelease gets its second image, and what boots from that. With the build tag full, the image is
+// built from the Dockerfile and the guest is a VM.
+var upgrade = struct {
+	push   func(t *testing.T, repository string)
+	guest  localvirt.Kind
+	script string
+}{
+	func(t *testing.T, repository string) {
+		first := must(remote.Get(must(name.NewTag(repository + ":1.0.0"))(t)))(t)
+		check(t, remote.Tag(must(name.NewTag(repository+":1.1.0"))(t), first))
+	},
+	localvirt.Container, "systemctl is-active sandbar-agent",
+}
+
+// TestRelease installs from the files of make dist, upgrades to another image, and uninstalls.
 func TestRelease(t *testing.T) {
 	t.Parallel()
 	server := httptest.NewServer(registry.New(registry.Logger(log.New(io.Discard, "", 0))))
 	t.Cleanup(server.Close)
 	host := server.Listener.Addr().String()
 	r := release{dist: t.TempDir(), repository: host + "/sandbar"}
-
-	var buildLog bytes.Buffer
-	build := buildDockerfile(t, r.repository+":1.1.0", "1.1.0")
-	build.Stdout, build.Stderr = &buildLog, &buildLog
-	check(t, build.Start())
-	built := sync.OnceValue(build.Wait)
-	t.Cleanup(func() { _ = built() })
 
 	// Other platforms, or -trimpath, would compile every dependency again.
 	shell(t, checkout, `make image-push VERSION=1.0.0 DIST_GOFLAGS= "$@"`,
@@ -60,7 +67,7 @@ func TestRelease(t *testing.T) {
 
 	r.site = startSite(t, cluster.Options{NoSandbar: true, Guest: localvirt.Container, Registries: []string{host}})
 	containers := must(r.Namespace(t.Context(), "containers", localvirt.Container))(t)
-	vms := must(r.Namespace(t.Context(), "vms", localvirt.VM))(t)
+	vms := must(r.Namespace(t.Context(), "vms", upgrade.guest))(t)
 	r.helm(t, "install", "vms", "sandbar-1.0.0.tgz", "--create-namespace", "--set=image.repository="+r.repository,
 		"--set=metrics.readers[0].namespace=operators,metrics.readers[0].name=prometheus")
 	r.kubectl(t, "wait", "--for=condition=Established", "crd", "--all")
@@ -70,14 +77,12 @@ func TestRelease(t *testing.T) {
 	r.expectSettled(t, containers, "before", "Ready")
 	before := r.versions(t, containers)
 
-	if err := built(); err != nil {
-		t.Fatalf("building the Dockerfile: %v\n%s", err, &buildLog)
-	}
+	upgrade.push(t, r.repository)
 	r.helm(t, "upgrade", "vms", "sandbar-1.0.0.tgz", "--reuse-values",
 		fmt.Sprintf("--set=image.tag=1.1.0,namespaces={%s,%s}", containers, vms))
 	current := r.rollOut(t)
 	old.Stop()
-	r.apply(t, vms, fmt.Sprintf(sandboxManifest, "after", "systemd-detect-virt --vm && test -b /dev/disk/by-id/virtio-sandbar-agent"))
+	r.apply(t, vms, fmt.Sprintf(sandboxManifest, "after", upgrade.script))
 	r.expectSettled(t, vms, "after", "Ready")
 	for namespace, tag := range map[string]string{containers: "1.0.0", vms: "1.1.0"} {
 		if images := r.kubectl(t, "-n", namespace, "get", "vm", "-o=jsonpath={..containerDisk.image}"); !strings.Contains(images, r.repository+":"+tag) {

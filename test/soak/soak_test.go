@@ -13,9 +13,10 @@ import (
 )
 
 // The manager has the race detector, since only here do its workers, informers and poller all run at once.
+// Its flags are the RACE_FLAGS of the Makefile, so that no dependency is compiled again.
 func TestSoak(t *testing.T) {
 	dir, manager := t.TempDir(), filepath.Join(t.TempDir(), "sandbar")
-	build := exec.CommandContext(t.Context(), "go", "build", "-race", "-buildvcs=false", "-ldflags=-s", "-o", manager, "../../cmd/sandbar")
+	build := exec.CommandContext(t.Context(), "go", "build", "-race", "-gcflags=all=-l -dwarf=false", "-buildvcs=false", "-ldflags=-s", "-o", manager, "../../cmd/sandbar")
 	build.Env = append(os.Environ(), "CGO_ENABLED=1")
 	if out, err := build.CombinedOutput(); err != nil {
 		t.Fatalf("building the manager: %v\n%s", err, out)

@@ -2,7 +2,7 @@
 //
 //	setup packages  only this machine's Debian packages
 //	setup tools     only the Kubernetes programs and golangci-lint; prints their directory
-//	setup all       everything
+//	setup all       all that make test needs
 package main
 
 import (
@@ -50,7 +50,6 @@ func all(ctx context.Context) error {
 		return errors.Join(only(setup.Tools(ctx)), only(setup.Kubernetes(ctx, setup.OldestKubernetes)))
 	})
 	group.Go(func() error { return only(setup.KubeVirtCRDs(ctx)) })
-	group.Go(func() error { return only(setup.VMDisk(ctx, setup.Debian12)) })
 	group.Go(func() error { return only(setup.Root(ctx, setup.Debian13)) })
 	group.Go(func() error { return only(setup.Root(ctx, setup.Debian12, setup.OtherSystemsTools...)) })
 	return group.Wait()
