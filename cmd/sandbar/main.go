@@ -17,7 +17,6 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/log"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 	"sigs.k8s.io/controller-runtime/pkg/manager/signals"
-	"sigs.k8s.io/controller-runtime/pkg/metrics/filters"
 
 	"sandbar.dev/sandbar/controllers"
 	"sandbar.dev/sandbar/internal/cloudinit"
@@ -26,7 +25,7 @@ import (
 
 func main() {
 	base := manager.Options{LeaderElectionID: "sandbar.dev", LeaderElectionReleaseOnCancel: true}
-	base.Metrics.SecureServing, base.Metrics.FilterProvider = true, filters.WithAuthenticationAndAuthorization
+	base.Metrics.SecureServing, base.Metrics.FilterProvider = true, onlyReaders
 	var options controllers.Options
 	var level slog.Level
 

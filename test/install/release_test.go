@@ -155,7 +155,7 @@ func (r release) versions(t *testing.T, namespace string) string {
 func (r release) checkMetrics(t *testing.T, manager *cluster.Manager, namespace string) {
 	r.kubectl(t, "-n", "operators", "create", "serviceaccount", "prometheus")
 	url := "https://" + manager.MetricsAddress + "/metrics"
-	for token, want := range map[string]string{"": "401", r.kubectl(t, "-n", "operators", "create", "token", "vms"): "403"} {
+	for token, want := range map[string]string{"": "401", "forged": "401", r.kubectl(t, "-n", "operators", "create", "token", "vms"): "403"} {
 		if _, err := get(url, token); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want status %s", err, want)
 		}
