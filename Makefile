@@ -50,7 +50,7 @@ ifeq ($(shell id -u),0)
 	@$(MAKE) check
 	@$(PACKAGES) '\#$(RACE)#!d' | CGO_ENABLED=1 $(GO_TEST) $(RACE_FLAGS)
 	@mkdir -p .local # tests build programs here, which after sudo go back to the user
-	@$(if $(SUDO_UID),trap 'chown -R $(SUDO_UID):$(SUDO_GID) .local' EXIT;) \
+	@export GOGC=200; $(if $(SUDO_UID),trap 'chown -R $(SUDO_UID):$(SUDO_GID) .local' EXIT;) \
 	$(PACKAGES) '\#$(GUESTS)#!d; /e2e$$/d' | sort -r | $(GO_TEST) -tags='$(TAGS)'; \
 	$(PACKAGES) '/e2e$$/!d' | $(GO_TEST) -tags='$(TAGS)'
 else

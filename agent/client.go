@@ -1,7 +1,6 @@
 package agent
 
 import (
-	"bytes"
 	"context"
 	"encoding/json"
 	"errors"
@@ -115,16 +114,7 @@ func (c *Client) Status(ctx context.Context, after string, wait time.Duration) (
 
 // Deliver hands the guest a recipe's script, and returns once the guest has accepted it. Status tells how it goes.
 func (c *Client) Deliver(ctx context.Context, script []byte) error {
-	request, err := http.NewRequestWithContext(ctx, http.MethodPut, c.url("/v1/recipe"), bytes.NewReader(script))
-	if err != nil {
-		return err
-	}
-	request.Close = true // deliveries are rare, so no connection is kept for the next
-	reply, err := c.do(request)
-	if err != nil {
-		return err
-	}
-	return reply.Body.Close()
+	return c.put(ctx, "/v1/recipe", script)
 }
 
 func (c *Client) url(path string) string { return c.scheme + "://agent" + path }

@@ -44,6 +44,9 @@ func (c *Client) Exec(ctx context.Context, cmd Command) (int, error) {
 	if size := cmd.Terminal; size != nil {
 		query.Set("terminal", fmt.Sprintf("%dx%d", size.Columns, size.Rows))
 	}
+	if cmd.Stdin == nil {
+		query.Set("input", "none")
+	}
 	body, input := io.Pipe()
 	defer context.AfterFunc(ctx, func() { body.CloseWithError(context.Cause(ctx)) })()
 	defer body.Close()
@@ -70,7 +73,11 @@ func (c *Client) Exec(ctx context.Context, cmd Command) (int, error) {
 // sendInput returns only errors of Stdin. That the agent stopped listening is for the reply to explain.
 func (cmd Command) sendInput(frames *frame.Writer) error {
 	if cmd.Stdin != nil {
-		if _, err := io.Copy(frames.Stream(frame.Data), cmd.Stdin); err != nil && !errors.Is(err, io.ErrClosedPipe) {
+		if _, err := io.Copy(frames.Stream(frame.Data), cmd.Stdin); err != nil {
+			// Either side may be a pipe that was closed, and only ours takes no more frames.
+			if frames.Send(frame.Data, nil) != nil {
+				return nil
+			}
 			return fmt.Errorf("read the command's input: %w", err)
 		}
 	}

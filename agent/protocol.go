@@ -58,7 +58,16 @@ type Status struct {
 	JournalError string `json:"journal_error,omitempty"`
 	// Recipe is nil until a script has been started on this disk.
 	Recipe *Recipe `json:"recipe,omitempty"`
+	// ShutdownPending is set from when a shutdown or a reboot is asked for, or is due within five minutes.
+	ShutdownPending bool `json:"shutdown_pending,omitempty"`
+	// Features are what the agent can do that the first release's could not.
+	Features []string `json:"features,omitempty"`
+	// Probes has an entry for each probe that the agent was given in this boot.
+	Probes []ProbeResult `json:"probes,omitempty"`
 }
+
+// FeatureProbes is in the Features of an agent that serves PUT /v1/probes.
+const FeatureProbes = "probes"
 
 // CloudInit is how far cloud-init has come.
 type CloudInit struct {
@@ -68,6 +77,23 @@ type CloudInit struct {
 	Errors []string `json:"errors,omitempty"`
 	// Interrupted is set when the first boot ended before cloud-init did. It does not take up that work again.
 	Interrupted bool `json:"interrupted,omitempty"`
+	// Failures says more of Errors, and has what cloud-init only logs. The first release's agent has none.
+	Failures []CloudInitFailure `json:"failures,omitempty"`
+	// Warnings are what cloud-init found suspect, in this boot and in the first.
+	Warnings []string `json:"warnings,omitempty"`
+	// Awaited is the script, module or unit that cloud-init is waiting for, until it is done.
+	Awaited string `json:"awaited,omitempty"`
+}
+
+// CloudInitFailure is one thing that went wrong in the user-data.
+type CloudInitFailure struct {
+	// Summary says what failed, and its exit code. It holds names, and nothing else of the user-data.
+	Summary string `json:"summary"`
+	// Cause is cloud-init's own words, and Output the last lines that were printed. Either may quote the user-data.
+	Cause  string `json:"cause,omitempty"`
+	Output string `json:"output,omitempty"`
+	// Dropped is set for a part that cloud-init left out. No recipe runs after that.
+	Dropped bool `json:"dropped,omitempty"`
 }
 
 // Recipe is the guest's account of the scripts that it was sent.

@@ -34,8 +34,6 @@ func cacheOptions(ours labels.Selector, namespaces []string) cache.Options {
 	return options
 }
 
-var noEvictionStrategy = &virtv1.VirtualMachineInstanceTemplateSpec{}
-
 // Strip prepares an object for the cache. It makes VMs unfit to be written back, so they are only ever patched.
 func Strip(object any) {
 	if meta, ok := object.(metav1.Object); ok {
@@ -51,11 +49,7 @@ func Strip(object any) {
 		rules := intern.Value(networkingv1.NetworkPolicySpec{Ingress: object.Spec.Ingress, Egress: object.Spec.Egress})
 		object.Spec.Ingress, object.Spec.Egress = rules.Ingress, rules.Egress
 	case *virtv1.VirtualMachine:
-		spec := object.Spec
-		object.Spec = virtv1.VirtualMachineSpec{RunStrategy: spec.RunStrategy}
-		if spec.Template != nil && spec.Template.Spec.EvictionStrategy == "" { // its next start gives it one
-			object.Spec.Template = noEvictionStrategy
-		}
+		object.Spec = virtv1.VirtualMachineSpec{RunStrategy: object.Spec.RunStrategy}
 	case *corev1.Pod:
 		stripPod(object)
 	case *virtv1.VirtualMachineInstance:

@@ -20,6 +20,9 @@ package controllers
 // +kubebuilder:rbac:groups=networking.k8s.io,resources=networkpolicies,verbs=get;list;watch;create;update;delete
 // +kubebuilder:rbac:groups=kubevirt.io,resources=virtualmachines,verbs=get;list;watch;create;patch;delete
 
+// For the console of a guest whose agent does not answer.
+// +kubebuilder:rbac:groups="",resources=pods/log,verbs=get
+
 // For --guest-dialer=portforward. Kubernetes asks for create too from 1.35 on, and KubeVirt serves pods with only IPv6.
 // +kubebuilder:rbac:groups=subresources.kubevirt.io,resources=virtualmachineinstances/portforward,verbs=get
 // +kubebuilder:rbac:groups="",resources=pods/portforward,verbs=get;create

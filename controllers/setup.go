@@ -18,6 +18,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/uuid"
 	"k8s.io/apimachinery/pkg/util/wait"
+	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/util/workqueue"
 	"k8s.io/utils/clock"
@@ -71,7 +72,11 @@ func NewManager(ctx context.Context, config *rest.Config, base manager.Options, 
 		}
 	}
 	sandboxes, pools := &waker{started: make(chan struct{})}, &waker{started: make(chan struct{})}
-	poller := guest.NewPoller(dialer)
+	core, err := corev1client.NewForConfigAndClient(config, mgr.GetHTTPClient())
+	if err != nil {
+		return nil, err
+	}
+	poller := guest.NewPoller(dialer, guest.Consoles{Pods: core}.Tail)
 	c := New(&shared.Manager{
 		Settings: plan.Settings{AgentImage: options.AgentImage, UserDataLimit: options.UserDataLimit, Cluster: cluster},
 		Cache:    mgr.GetCache(), Live: mgr.GetAPIReader(), Writer: mgr.GetClient(), Events: mgr.GetEventRecorder("sandbar"),

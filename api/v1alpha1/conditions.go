@@ -2,8 +2,9 @@ package v1alpha1
 
 // Condition types.
 const (
-	// ConditionReady is True when the VM is up, its agent answers, and the recipe now in the spec finished with no
-	// failure. When False it carries the blocking reason and message. It is absent once Stopped or Expired.
+	// ConditionReady is True when the VM is up, its agent answers, the user-data and the recipe now in the spec
+	// finished with no failure, and the probes pass. When False it carries the blocking reason and message. It is absent
+	// once Stopped or Expired.
 	ConditionReady = "Ready"
 	// ConditionSettled is True when the Sandbox is Ready, Stalled, Stopped or Expired. Its message is one line.
 	ConditionSettled = "Settled"
@@ -53,6 +54,8 @@ const (
 	ReasonRequestFailed = "RequestFailed"
 	// ReasonAgentUnreachable means that the agent has not answered yet, or has stopped answering.
 	ReasonAgentUnreachable = "AgentUnreachable"
+	// ReasonProbeFailed means that one of readiness.probes fails.
+	ReasonProbeFailed = "ProbeFailed"
 )
 
 // ReasonConnected is the reason of AgentConnected when it is True.

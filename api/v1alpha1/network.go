@@ -32,6 +32,10 @@ type Network struct {
 	// +listType=atomic
 	// +optional
 	AllowFrom []networkingv1.NetworkPolicyPeer `json:"allowFrom,omitempty"`
+
+	// With readiness.probes, the Service has an endpoint only while the Sandbox is Ready, unless this is true.
+	// +optional
+	PublishNotReadyAddresses *bool `json:"publishNotReadyAddresses,omitempty"`
 }
 
 // Port is one port of the guest.

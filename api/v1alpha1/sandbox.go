@@ -5,7 +5,7 @@ import (
 )
 
 // Sandbox is a virtual machine and the recipe that sets it up. It is Ready when the VM is up, its agent answers,
-// and the recipe now in the spec finished with no failure.
+// the user-data and the recipe now in the spec finished with no failure, and the probes pass.
 //
 // +kubebuilder:object:root=true
 // +kubebuilder:resource:shortName=sbx,categories=sandbar
@@ -138,34 +138,6 @@ const (
 	AgentManaged  AgentMode = "Managed"
 	AgentExternal AgentMode = "External"
 	AgentNone     AgentMode = "None"
-)
-
-// Readiness says what Ready means for one Sandbox.
-type Readiness struct {
-	// Bootstrap: the guest says ready, the recipe is complete and cloud-init reported no error. UserData: cloud-init
-	// finished without errors. Agent: the agent answers. SSH: port 22 sends a banner. Auto (the default) is Bootstrap
-	// with a recipe; without one it is UserData (Agent for an External agent, SSH for None), and also waits for a
-	// guest that reports readiness by itself. A guest that says failed is never Ready.
-	// +optional
-	WaitFor WaitMode `json:"waitFor,omitempty"`
-
-	// How long to wait before Stalled with reason Timeout. It counts from creation, the last spec edit or the loss of
-	// Ready. The VM keeps running, and can still become Ready. Default: 10m.
-	// +optional
-	Timeout Duration `json:"timeout,omitempty"`
-}
-
-// WaitMode is what Ready waits for.
-// +kubebuilder:validation:Enum=Auto;SSH;Agent;UserData;Bootstrap
-type WaitMode string
-
-// The values of spec.readiness.waitFor.
-const (
-	WaitAuto      WaitMode = "Auto"
-	WaitSSH       WaitMode = "SSH"
-	WaitAgent     WaitMode = "Agent"
-	WaitUserData  WaitMode = "UserData"
-	WaitBootstrap WaitMode = "Bootstrap"
 )
 
 // Lifetime ends a Sandbox after a while.

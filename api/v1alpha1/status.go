@@ -75,6 +75,10 @@ type SandboxStatus struct {
 	// +optional
 	LastTermination *Termination `json:"lastTermination,omitempty"`
 
+	// How many instances in a row have ended in one step. At three the VM is halted, until an edit or a retry.
+	// +optional
+	Interruptions *Interruptions `json:"interruptions,omitempty"`
+
 	// What is suspect but no failure, in a few short lines.
 	// +listType=atomic
 	// +optional
@@ -116,6 +120,22 @@ type Termination struct {
 
 	// A line for people.
 	Message string `json:"message"`
+}
+
+// Interruptions counts the instances that ended in one step, as when that powers the guest off.
+type Interruptions struct {
+	// 0 for a step of the template, 1 for one of the Sandbox.
+	Run int32 `json:"run"`
+
+	// The step's name. Empty for the user-data.
+	// +optional
+	Step string `json:"step,omitempty"`
+
+	// How many instances.
+	Count int32 `json:"count"`
+
+	// The UID of the last of them.
+	Instance string `json:"instance"`
 }
 
 // GuestReadiness is the content of the guest's readiness files, bounded and cleaned.

@@ -804,6 +804,10 @@ spec:
                       rule: self.all(p, self.exists_one(q, q.port == p.port && (has(q.protocol)
                         && q.protocol == 'UDP') == (has(p.protocol) && p.protocol
                         == 'UDP')))
+                  publishNotReadyAddresses:
+                    description: With readiness.probes, the Service has an endpoint
+                      only while the Sandbox is Ready, unless this is true.
+                    type: boolean
                 type: object
               networkData:
                 description: 'A cloud-init network configuration. Default: DHCP. Immutable.'
@@ -863,6 +867,117 @@ spec:
               readiness:
                 description: What Ready waits for, and how long.
                 properties:
+                  probes:
+                    description: |-
+                      Checks that the agent runs in the guest, as soon as the recipe has finished and then each period. Ready needs each
+                      to pass. They need the Managed agent, and waitFor Auto or Bootstrap. Editing one reruns no step.
+                    items:
+                      description: Probe is a check that Ready needs. One that fails
+                        restarts nothing.
+                      properties:
+                        failureThreshold:
+                          description: 'How many failures in a row end Ready. Default:
+                            3.'
+                          format: int32
+                          maximum: 1000
+                          minimum: 1
+                          type: integer
+                        httpGet:
+                          description: Passes when a GET on the guest's loopback gives
+                            a status from 200 to 399.
+                          properties:
+                            path:
+                              description: 'The path, with any query. Default: /.'
+                              maxLength: 1024
+                              type: string
+                              x-kubernetes-validations:
+                              - message: write a path that starts with / and has no
+                                  space, such as /healthz
+                                rule: self.matches('^/[^\\pC\\pZ]*$')
+                            port:
+                              description: The port's number in the guest. It need
+                                not be in network.ports.
+                              format: int32
+                              maximum: 65535
+                              minimum: 1
+                              type: integer
+                          required:
+                          - port
+                          type: object
+                        name:
+                          description: The probe's name. One with the name of a template's
+                            probe replaces that.
+                          maxLength: 63
+                          type: string
+                          x-kubernetes-validations:
+                          - message: name the probe with one line of text that does
+                              not start or end with a space
+                            rule: self.matches('^[^\\pC\\pZ]([^\\pC]*[^\\pC\\pZ])?$')
+                        period:
+                          description: 'How often to probe. Default: 5s.'
+                          maxLength: 20
+                          type: string
+                          x-kubernetes-validations:
+                          - message: write a duration of at least 1s with the units
+                              s, m and h, such as 90s, 10m or 1h30m (a day is 24h)
+                            rule: self.matches('^([0-9]{1,5}([.][0-9]{1,3})?(s|m|h))+$')
+                              && duration(self) >= duration('1s')
+                        run:
+                          description: |-
+                            Passes when this script exits with 0. It runs as root with the recipe's env, in bash with errexit and pipefail, or
+                            in sh -e where there is no bash.
+                          maxLength: 4096
+                          minLength: 1
+                          type: string
+                        service:
+                          description: Passes while a systemd or OpenRC service is
+                            active.
+                          properties:
+                            name:
+                              description: The service's name.
+                              maxLength: 128
+                              pattern: ^[A-Za-z0-9_][-.:@A-Za-z0-9_]*$
+                              type: string
+                          required:
+                          - name
+                          type: object
+                        tcpSocket:
+                          description: Passes when a port of the guest's loopback
+                            accepts a connection.
+                          properties:
+                            port:
+                              description: The port's number in the guest. It need
+                                not be in network.ports.
+                              format: int32
+                              maximum: 65535
+                              minimum: 1
+                              type: integer
+                          required:
+                          - port
+                          type: object
+                        timeout:
+                          description: 'How long one check may take before it has
+                            failed. Default: 3s.'
+                          maxLength: 20
+                          type: string
+                          x-kubernetes-validations:
+                          - message: write a duration of at least 1s with the units
+                              s, m and h, such as 90s, 10m or 1h30m (a day is 24h)
+                            rule: self.matches('^([0-9]{1,5}([.][0-9]{1,3})?(s|m|h))+$')
+                              && duration(self) >= duration('1s')
+                      required:
+                      - name
+                      type: object
+                      x-kubernetes-validations:
+                      - message: give each probe exactly one of httpGet, tcpSocket,
+                          service and run
+                        rule: '[has(self.httpGet), has(self.tcpSocket), has(self.service),
+                          has(self.run)].exists_one(set, set)'
+                    maxItems: 16
+                    type: array
+                    x-kubernetes-list-map-keys:
+                    - name
+                    x-kubernetes-list-type: map
                   timeout:
                     description: |-
                       How long to wait before Stalled with reason Timeout. It counts from creation, the last spec edit or the loss of
@@ -870,6 +985,20 @@ spec:
                     maxLength: 20
                     type: string
                     x-kubernetes-validations:
+                    - message: write a duration of at least 1s with the units s, m
+                        and h, such as 90s, 10m or 1h30m (a day is 24h)
+                      rule: self.matches('^([0-9]{1,5}([.][0-9]{1,3})?(s|m|h))+$')
+                        && duration(self) >= duration('1s')
+                  unreachableAfter:
+                    description: 'How long a guest may be silent before Ready ends.
+                      At least 5s. Default: 15s.'
+                    maxLength: 20
+                    type: string
+                    x-kubernetes-validations:
+                    - message: write at least 5s, which an agent needs to be restarted
+                        in
+                      rule: '!self.matches(''^([0-9]{1,5}([.][0-9]{1,3})?(s|m|h))+$'')
+                        || duration(self) >= duration(''5s'')'
                     - message: write a duration of at least 1s with the units s, m
                         and h, such as 90s, 10m or 1h30m (a day is 24h)
                       rule: self.matches('^([0-9]{1,5}([.][0-9]{1,3})?(s|m|h))+$')

@@ -13,7 +13,8 @@ import (
 // apply offers the spares, and makes the plan's writes in its order.
 func (r *Reconciler) apply(ctx context.Context, snapshot plan.Pool, planned plan.PoolPlan) plan.PoolResult {
 	if planned.Counted {
-		r.manager.Spares.Offer(client.ObjectKeyFromObject(snapshot.Object), snapshot.TemplateHash(), planned.Available(), snapshot.Names())
+		offered := shared.Offered{TemplateHash: snapshot.TemplateHash(), Available: planned.Available(), OldAgents: planned.OldAgents()}
+		r.manager.Spares.Offer(client.ObjectKeyFromObject(snapshot.Object), offered, snapshot.Names())
 	}
 	result := plan.PoolResult{SpareFailures: map[string]*problem.Problem{}}
 	for _, spare := range planned.Spares {

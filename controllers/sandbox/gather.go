@@ -96,8 +96,10 @@ func (r *Reconciler) offers(ctx context.Context, sandbox *v1alpha1.Sandbox) (off
 	_ = shared.List(ctx, r.manager.Cache, &pools, client.InNamespace(sandbox.Namespace), client.MatchingFields{shared.ByTemplate: sandbox.Spec.TemplateRef.Name})
 	for i := range pools.Items {
 		if pool := &pools.Items[i]; pool.DeletionTimestamp == nil {
-			hash, polled := r.manager.Spares.TemplateHash(client.ObjectKeyFromObject(pool))
-			offers = append(offers, plan.Offer{Pool: pool.Name, Available: pool.Status.AvailableReplicas, Polled: polled, TemplateHash: hash})
+			offered, polled := r.manager.Spares.Of(client.ObjectKeyFromObject(pool))
+			offers = append(offers, plan.Offer{
+				Pool: pool.Name, Available: pool.Status.AvailableReplicas, Polled: polled, TemplateHash: offered.TemplateHash, OldAgents: len(offered.OldAgents) > 0,
+			})
 		}
 	}
 	slices.SortFunc(offers, func(a, b plan.Offer) int { return cmp.Compare(a.Pool, b.Pool) })
@@ -106,7 +108,7 @@ func (r *Reconciler) offers(ctx context.Context, sandbox *v1alpha1.Sandbox) (off
 
 func (r *Reconciler) reserveSpare(ctx context.Context, s *plan.Sandbox) {
 	for _, offer := range s.Offers {
-		if name := r.manager.Spares.Reserve(types.NamespacedName{Namespace: s.Object.Namespace, Name: offer.Pool}, s.Sources.TemplateHash); name != "" {
+		if name := r.manager.Spares.Reserve(types.NamespacedName{Namespace: s.Object.Namespace, Name: offer.Pool}, s.Sources.TemplateHash, s.NeedsProbes()); name != "" {
 			s.Reserved = plan.Reservation{Pool: offer.Pool, Name: name}
 			s.Spare = r.manager.LiveSecret(ctx, types.NamespacedName{Namespace: s.Object.Namespace, Name: name})
 			return

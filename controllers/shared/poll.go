@@ -29,6 +29,10 @@ func (m *Manager) Poll(vm plan.Machine, written *plan.Secret, wake func()) statu
 		Address:  guest.Address{Namespace: key.Namespace, Name: key.Name, Pod: state.Pod, IP: state.IP},
 		Instance: vm.Instance.UID, Mode: goal.Mode, Credentials: vm.Secret.Credentials,
 		SSH: goal.WaitsForSSH(), Delivery: goal.Delivery, Wake: wake,
+		Silence: goal.UnreachableAfter, HasUserData: goal.HasUserData, Overdue: vm.Overdue,
+	}
+	for _, probe := range goal.Probes {
+		target.Probes = append(target.Probes, probe.Probe)
 	}
 	if vm.Confined() {
 		target.Script = m.script(key, goal.Delivery, written)

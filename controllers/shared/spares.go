@@ -15,15 +15,21 @@ type Spares struct {
 	pools map[types.NamespacedName]*offer
 }
 
-type offer struct {
-	templateHash string
-	available    []string
-	reserved     map[string]bool
+// Offered is what a pool has.
+type Offered struct {
+	// TemplateHash is what the Available spares were built from. OldAgents are those of them that cannot run probes.
+	TemplateHash         string
+	Available, OldAgents []string
 }
 
-// Offer replaces what a pool offers: the spares available, which were built from templateHash. all lists every spare that it
-// still has. A reservation lasts while its spare is among them, so that a pool with an old list cannot offer it again.
-func (s *Spares) Offer(pool types.NamespacedName, templateHash string, available, all []string) {
+type offer struct {
+	Offered
+	reserved map[string]bool
+}
+
+// Offer replaces what a pool offers. all lists every spare that it still has. A reservation lasts while its spare is
+// among them, so that a pool with an old list cannot offer it again.
+func (s *Spares) Offer(pool types.NamespacedName, offered Offered, all []string) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	reserved := map[string]bool{}
@@ -34,7 +40,7 @@ func (s *Spares) Offer(pool types.NamespacedName, templateHash string, available
 	if s.pools == nil {
 		s.pools = map[types.NamespacedName]*offer{}
 	}
-	s.pools[pool] = &offer{templateHash, available, reserved}
+	s.pools[pool] = &offer{offered, reserved}
 }
 
 // Remove forgets a pool.
@@ -44,23 +50,23 @@ func (s *Spares) Remove(pool types.NamespacedName) {
 	delete(s.pools, pool)
 }
 
-// TemplateHash returns what a pool's spares were built from, and whether the pool has made an offer yet.
-func (s *Spares) TemplateHash(pool types.NamespacedName) (templateHash string, known bool) {
+// Of returns what a pool offers, and whether it has made an offer yet.
+func (s *Spares) Of(pool types.NamespacedName) (offered Offered, known bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if offer := s.pools[pool]; offer != nil {
-		return offer.templateHash, true
+		return offer.Offered, true
 	}
-	return "", false
+	return Offered{}, false
 }
 
 // Reserve returns a spare that was built from templateHash and that no one else was given, or "".
-func (s *Spares) Reserve(pool types.NamespacedName, templateHash string) string {
+func (s *Spares) Reserve(pool types.NamespacedName, templateHash string, needsProbes bool) string {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if offer := s.pools[pool]; offer != nil && templateHash != "" && offer.templateHash == templateHash {
-		for _, name := range offer.available {
-			if !offer.reserved[name] {
+	if offer := s.pools[pool]; offer != nil && templateHash != "" && offer.TemplateHash == templateHash {
+		for _, name := range offer.Available {
+			if !offer.reserved[name] && (!needsProbes || !slices.Contains(offer.OldAgents, name)) {
 				offer.reserved[name] = true
 				return name
 			}

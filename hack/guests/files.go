@@ -8,16 +8,22 @@ import (
 	"strings"
 )
 
+// containerConfig has cloud-init read the seed again at each boot, as it does a disk. For a seed in its own directory
+// it would trust its cache, and so miss new user-data on a root that was kept.
+const containerConfig = `network: {config: disabled}
+datasource: {NoCloud: {seedfrom: "file:///var/lib/seed/"}}
+`
+
 // bootFiles tell a container's cloud-init what to do, as a VM's seed disk would.
 func bootFiles(seed *Seed) map[string]File {
 	if seed == nil {
 		return map[string]File{"/etc/cloud/cloud-init.disabled": {}}
 	}
 	files := map[string]File{
-		"/etc/cloud/cloud.cfg.d/91-container.cfg": {Data: []byte("network: {config: disabled}\n")},
+		"/etc/cloud/cloud.cfg.d/91-container.cfg": {Data: []byte(containerConfig)},
 	}
 	for name, data := range seed.files() {
-		files["/var/lib/cloud/seed/nocloud/"+name] = File{Data: data, Mode: 0o600}
+		files["/var/lib/seed/"+name] = File{Data: data, Mode: 0o600}
 	}
 	return files
 }

@@ -6,7 +6,10 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"slices"
 	"strconv"
+	"strings"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
@@ -50,6 +53,27 @@ func (h *Host) forwardToPod(w http.ResponseWriter, r *http.Request) {
 	go func() { _, _ = io.Copy(guest, channels[0]); cancel() }()
 	go func() { _, _ = io.Copy(channels[0], guest); cancel() }()
 	<-ctx.Done()
+}
+
+// serveConsoleLog is the kubelet's side of a pod's log, with tailLines and follow.
+func (h *Host) serveConsoleLog(w http.ResponseWriter, r *http.Request) {
+	instance, err := h.instanceOfPod(r.Context(), keyOf(r))
+	if err != nil {
+		http.Error(w, err.Error(), http.StatusBadRequest)
+		return
+	}
+	text, sent := instance.Console(), 0
+	if count, err := strconv.Atoi(r.URL.Query().Get("tailLines")); err == nil {
+		lines := slices.Collect(strings.Lines(text))
+		sent = len(strings.Join(lines[:max(0, len(lines)-count)], ""))
+	}
+	for ; sent <= len(text); text = instance.Console() {
+		_, _ = io.WriteString(w, text[sent:]) // the request's context tells of a client that has gone
+		sent, _ = len(text), http.NewResponseController(w).Flush()
+		if r.URL.Query().Get("follow") != "true" || !instance.Alive() || !sleep(r.Context(), 200*time.Millisecond) {
+			return
+		}
+	}
 }
 
 // instanceOfPod fails unless the pod is the one that holds the instance now.

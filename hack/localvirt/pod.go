@@ -66,6 +66,10 @@ func (i *Instance) launcherPod(quotas []corev1.ResourceQuota) *corev1.Pod {
 			}},
 		},
 	}
+	pod.Spec.InitContainers = []corev1.Container{{
+		Name: consoleContainer, Image: "virt-launcher", RestartPolicy: new(corev1.ContainerRestartPolicyAlways),
+		SecurityContext: pod.Spec.Containers[0].SecurityContext, Resources: consoleResources,
+	}}
 	for _, volume := range vmi.Spec.Volumes {
 		if name := claimName(volume); name != "" {
 			pod.Spec.Volumes = append(pod.Spec.Volumes, corev1.Volume{Name: volume.Name, VolumeSource: corev1.VolumeSource{
@@ -74,6 +78,13 @@ func (i *Instance) launcherPod(quotas []corev1.ResourceQuota) *corev1.Pod {
 		}
 	}
 	return pod
+}
+
+const consoleContainer = "guest-console-log"
+
+var consoleResources = corev1.ResourceRequirements{
+	Requests: corev1.ResourceList{corev1.ResourceCPU: resource.MustParse("5m"), corev1.ResourceMemory: resource.MustParse("35M")},
+	Limits:   corev1.ResourceList{corev1.ResourceCPU: resource.MustParse("15m"), corev1.ResourceMemory: resource.MustParse("60M")},
 }
 
 // podResources adds about the launcher's overhead, and the limits that a quota calls for.

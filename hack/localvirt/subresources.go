@@ -34,6 +34,7 @@ func (h *Host) serve(listener net.Listener) {
 	}
 	mux.Handle("/"+evictionWebhook, &admission.Webhook{Handler: admission.HandlerFunc(h.admitEviction)})
 	mux.Handle("/portForward/{namespace}/{name}", onlyTheAPIServer(http.HandlerFunc(h.forwardToPod)))
+	mux.Handle("/containerLogs/{namespace}/{name}/"+consoleContainer, onlyTheAPIServer(http.HandlerFunc(h.serveConsoleLog)))
 	mux.Handle("/apis/", onlyTheAPIServer(h.subresources()))
 	proxy := x509.NewCertPool()
 	proxy.AddCert(h.opts.Certificate.Leaf)

@@ -82,6 +82,9 @@ func boot(fleet *Fleet, vm types.NamespacedName, uid types.UID, seed *guests.See
 	return g, g.accept(script)
 }
 
+// SetProbes implements agentd.Guest.
+func (g *Guest) SetProbes([]agent.Probe) {}
+
 // Start implements agentd.Guest.
 func (g *Guest) Start(_ context.Context, script io.Reader) error {
 	text, err := io.ReadAll(script)

@@ -1,130 +1,107 @@
 package agentd
 
 import (
+	"cmp"
 	"encoding/json"
-	"errors"
-	"log/slog"
+	"maps"
 	"os"
-	"path/filepath"
-	"reflect"
 	"slices"
-	"sync"
+	"time"
 
 	"sandbar.dev/sandbar/agent"
+	"sandbar.dev/sandbar/internal/bootlog"
 )
 
 const (
-	cloudInitDir = "run/cloud-init"
-	// firstBootFile is stored data. The boothook removes it from a copied disk.
-	firstBootFile   = "var/lib/sandbar/agent/first-boot.json"
-	firstBootFormat = 1
-
-	maxCloudInitFile   = 4 << 20
-	maxCloudInitErrors = 8
-	maxCloudInitError  = 2 << 10
+	cloudInitDir     = "run/cloud-init"
+	cloudInitLog     = "var/log/cloud-init.log"
+	cloudInitOutput  = "var/log/cloud-init-output.log"
+	maxCloudInitFile = 4 << 20
 )
 
-// firstBoot is what cloud-init forgets at the next boot, although it never does that work again.
-type firstBoot struct {
-	Format int `json:"format"`
-	// Boot is the boot in which cloud-init is doing its work. It is empty while a reboot of its own is under way.
-	Boot        string   `json:"boot,omitempty"`
-	Finished    bool     `json:"finished,omitempty"`
-	Interrupted bool     `json:"interrupted,omitempty"`
-	Errors      []string `json:"errors,omitempty"`
+// stage is a part of cloud-init's status.json.
+type stage struct {
+	name            string
+	Start, Finished *float64
+	Errors          []string
+	Recoverable     map[string][]string `json:"recoverable_errors"`
 }
 
-type cloudInitRecord struct {
-	mu sync.Mutex
-	// unsaved stands in for the file while the disk is too full to take it.
-	unsaved *firstBoot
-}
-
-func (h *Host) observeCloudInit(boot string) agent.CloudInit {
-	h.cloudInit.mu.Lock()
-	defer h.cloudInit.mu.Unlock()
-	done, failures := h.readCloudInit()
-
-	saved := h.loadFirstBoot()
-	first := saved
-	if h.cloudInit.unsaved != nil {
-		first = *h.cloudInit.unsaved
-	}
-	if !first.Finished {
-		first.Interrupted = first.Interrupted || first.Boot != "" && first.Boot != boot
-		first.Format, first.Boot, first.Finished, first.Errors = firstBootFormat, boot, done, union(first.Errors, failures)
-		// package_reboot_if_required reboots on either marker, and cloud-init then goes on where it left off.
-		if !done && (h.exists("run/reboot-required") || h.exists("run/reboot-needed")) {
-			first.Boot = ""
+// readStages takes a missing or half-written file for one that says nothing yet.
+func (h *Host) readStages() (stages []stage) {
+	var status struct{ V1 map[string]json.RawMessage }
+	data, _ := readRegular(h.path(cloudInitDir+"/status.json"), maxCloudInitFile)
+	_ = json.Unmarshal(data, &status)
+	for _, name := range []string{"init-local", "init", "modules-config", "modules-final"} {
+		if s := (stage{name: name}); json.Unmarshal(status.V1[name], &s) == nil {
+			stages = append(stages, s)
 		}
 	}
-	h.cloudInit.unsaved = nil
-	if !reflect.DeepEqual(first, saved) {
-		if err := h.saveFirstBoot(first); err != nil {
-			slog.Warn("cannot record how cloud-init's first boot went", "error", err)
-			h.cloudInit.unsaved = &first
-		}
-	}
-	// The agent starts after cloud-init's first stage, so with no status by now it was disabled or removed.
-	switchedOff := first.Finished && !h.exists(cloudInitDir+"/status.json")
-	return agent.CloudInit{Done: done || switchedOff, Errors: union(first.Errors, failures), Interrupted: first.Interrupted}
+	return stages
 }
 
 // readCloudInit takes errors from the status, which has them as each stage ends, and the end from the result.
-func (h *Host) readCloudInit() (done bool, failures []string) {
-	type stage struct{ Errors []string }
+func (h *Host) readCloudInit() (state agent.CloudInit) {
 	var result struct{ V1 *stage }
-	var status struct {
-		V1 struct {
-			Local  stage `json:"init-local"`
-			Init   stage `json:"init"`
-			Config stage `json:"modules-config"`
-			Final  stage `json:"modules-final"`
-		}
-	}
-	// Either may be missing or half-written, which reads as not finished.
+	units := h.cloudInit.units // from before the result is read, since cloud-final also fails after it has written one
 	data, _ := readRegular(h.path(cloudInitDir+"/result.json"), maxCloudInitFile)
-	if json.Unmarshal(data, &result) == nil && result.V1 != nil {
-		return true, result.V1.Errors
+	if state.Done = json.Unmarshal(data, &result) == nil && result.V1 != nil; state.Done {
+		state.Errors = result.V1.Errors
 	}
-	data, _ = readRegular(h.path(cloudInitDir+"/status.json"), maxCloudInitFile)
-	if json.Unmarshal(data, &status) != nil {
-		return false, nil
-	}
-	return false, slices.Concat(status.V1.Local.Errors, status.V1.Init.Errors, status.V1.Config.Errors, status.V1.Final.Errors)
-}
-
-func union(known, more []string) []string {
-	all := slices.Clone(known)
-	for _, text := range more {
-		text = string([]rune(text[:min(len(text), maxCloudInitError)])) // valid UTF-8, as it will be once saved
-		if len(all) < maxCloudInitErrors && !slices.Contains(all, text) {
-			all = append(all, text)
+	var recoverable, unfinished []string
+	for _, s := range h.readStages() {
+		if !state.Done {
+			state.Errors = append(state.Errors, s.Errors...)
+		}
+		for _, level := range slices.Sorted(maps.Keys(s.Recoverable)) {
+			recoverable = append(recoverable, s.Recoverable[level]...)
+		}
+		// Where each stage is a process, the later ones run after one was killed, and nothing says that it was.
+		if state.Done && s.Start != nil && s.Finished == nil {
+			unfinished = append(unfinished, "its stage "+s.name+" was cut short")
 		}
 	}
-	return all
+	log := h.readLog().With(recoverable)
+	if !state.Done && units.failed != "" {
+		state.Done, unfinished = true, []string{units.failed}
+	}
+	state.Failures, state.Warnings = log.Dropped(), log.Warnings()
+	if !state.Done {
+		state.Awaited = cmp.Or(log.Running(), units.running)
+	}
+	h.explain(&state, log, unfinished)
+	return state
 }
 
-func (h *Host) loadFirstBoot() firstBoot {
-	var first firstBoot
-	data, _ := readRegular(h.path(firstBootFile), maxCloudInitFile)
-	if json.Unmarshal(data, &first) != nil {
-		return firstBoot{}
+// explain gives each error its failure, and each failure its error, which is all that earlier clients look at.
+func (h *Host) explain(state *agent.CloudInit, log bootlog.Log, unfinished []string) {
+	if len(state.Errors)+len(state.Failures)+len(unfinished) == 0 {
+		return
 	}
-	return first
+	reported, output := state.Errors, readEnd(h.path(cloudInitOutput), maxCloudInitFile)
+	for _, why := range unfinished {
+		failure := agent.CloudInitFailure{Summary: "cloud-init did not finish: " + why, Output: bootlog.LastOutput(output)}
+		if running := log.Running(); running != "" {
+			failure.Summary += " during " + running
+		}
+		state.Failures = append(state.Failures, failure)
+	}
+	for _, failure := range state.Failures {
+		state.Errors = append(state.Errors, failure.Summary)
+	}
+	for _, text := range reported {
+		state.Failures = append(state.Failures, bootlog.Explain(text, log, output)...)
+	}
+	if h.memoryKills() > h.memoryKillsAtStart {
+		state.Failures[0].Summary += outOfMemory
+	}
 }
 
-func (h *Host) saveFirstBoot(first firstBoot) error {
-	path := h.path(firstBootFile)
-	if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil {
-		return err
+func (h *Host) readLog() bootlog.Log {
+	record := &h.cloudInit
+	if info, err := os.Stat(h.path(cloudInitLog)); err == nil && info.Size() != record.logSize {
+		record.logSize, record.logGrew = info.Size(), time.Now()
+		record.log = bootlog.ParseLog(readEnd(h.path(cloudInitLog), maxCloudInitFile))
 	}
-	file, err := os.OpenFile(path+".new", os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
-	if err != nil {
-		return err
-	}
-	if err := errors.Join(json.NewEncoder(file).Encode(first), file.Sync(), file.Close()); err != nil {
-		return err
-	}
-	return os.Rename(path+".new", path)
+	return record.log
 }

@@ -16,6 +16,7 @@ import (
 
 	"sandbar.dev/sandbar/agent"
 	"sandbar.dev/sandbar/internal/journal"
+	"sandbar.dev/sandbar/internal/redact"
 	"sandbar.dev/sandbar/internal/version"
 )
 
@@ -34,10 +35,18 @@ const (
 type Host struct {
 	root      string
 	cloudInit cloudInitRecord
+	prober    prober
+	// memoryKillsAtStart is not 0 in a container, which sees its host's.
+	memoryKillsAtStart int64
 }
 
 // NewHost returns the Host whose files are under root, which is "/" outside tests.
-func NewHost(root string) *Host { return &Host{root: root} }
+func NewHost(root string) *Host {
+	h := &Host{root: root}
+	h.memoryKillsAtStart = h.memoryKills()
+	h.prober.restore(h)
+	return h
+}
 
 func (h *Host) path(name string) string { return filepath.Join(h.root, name) }
 
@@ -56,13 +65,16 @@ func (h *Host) bootID() string {
 func (h *Host) Observe() agent.Status {
 	var status agent.Status
 	status.BootID = h.bootID()
-	status.CloudInit = h.observeCloudInit(status.BootID)
+	var powerState bool
+	status.CloudInit, powerState = h.observeCloudInit(status.BootID)
 	status.VolumeError, _ = readValue(h.path(volumeErrorFile))
 	var err error
 	if status.Recipe, err = journal.Read(h.root); err != nil {
 		status.JournalError = err.Error()
 	}
 	status.Readiness = h.readiness()
+	status.ShutdownPending = status.CloudInit.Done && h.shutdownPending(powerState, status.Recipe)
+	status.Features, status.Probes = []string{agent.FeatureProbes}, h.prober.follow(status)
 	status.Hostname, _ = os.Hostname()
 	status.AgentVersion = version.Version
 	cloudInitRan := status.CloudInit.Done && len(status.CloudInit.Errors) == 0
@@ -107,16 +119,51 @@ func readValue(path string) (string, error) {
 	return strings.TrimSpace(strings.TrimPrefix(string(data), "\uFEFF")), err
 }
 
-func readRegular(path string, limit int64) ([]byte, error) {
+func openRegular(path string) (*os.File, int64, error) {
 	file, err := os.OpenFile(path, os.O_RDONLY|syscall.O_NONBLOCK|syscall.O_NOCTTY, 0)
+	if err != nil {
+		return nil, 0, err
+	}
+	info, err := file.Stat()
+	if err != nil || !info.Mode().IsRegular() {
+		file.Close()
+		return nil, 0, fmt.Errorf("%s is not a regular file", path)
+	}
+	return file, info.Size(), nil
+}
+
+func readRegular(path string, limit int64) ([]byte, error) {
+	file, _, err := openRegular(path)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, nil
 	} else if err != nil {
 		return nil, err
 	}
 	defer file.Close()
-	if info, err := file.Stat(); err != nil || !info.Mode().IsRegular() {
-		return nil, fmt.Errorf("%s is not a regular file", path)
-	}
 	return io.ReadAll(io.LimitReader(file, limit))
+}
+
+// readEnd returns the end of a log, or as much of that as can be read.
+func readEnd(path string, limit int64) string {
+	file, size, err := openRegular(path)
+	if err != nil {
+		return ""
+	}
+	defer file.Close()
+	var text strings.Builder
+	if size > limit {
+		text.WriteString(redact.Cut)
+	}
+	_, _ = io.Copy(&text, io.NewSectionReader(file, max(0, size-limit), limit))
+	return text.String()
+}
+
+const outOfMemory = ", and the guest's kernel has killed a process for lack of memory"
+
+// memoryKills is how many processes the kernel has killed for lack of memory.
+func (h *Host) memoryKills() (count int64) {
+	counters, _ := readRegular(h.path("proc/vmstat"), 64<<10)
+	_, rest, _ := strings.Cut(string(counters), "\noom_kill ")
+	_, _ = fmt.Sscan(rest, &count) // an old kernel does not count
+	return count
 }

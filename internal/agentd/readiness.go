@@ -1,8 +1,10 @@
 package agentd
 
 import (
+	"os"
 	"path/filepath"
 	"strings"
+	"time"
 
 	"sandbar.dev/sandbar/agent"
 )
@@ -29,10 +31,23 @@ func (h *Host) readiness() *agent.Readiness {
 		value, _ := readValue(filepath.Join(h.path(readinessDir), name))
 		return value
 	}
-	return &agent.Readiness{
+	readiness := &agent.Readiness{
 		State: strings.ToLower(state), Phase: optional("phase"), Message: optional("message"),
 		ReadyName: optional("ready_name"), UpdatedAt: optional("updated_at"), Error: optional("error"),
 	}
+	// A script that ends by writing only the state leaves the words of its last step behind.
+	if readiness.State == agent.StateReady && h.writtenAt("state").Sub(h.writtenAt("message")) > 2*time.Second && readiness.Message != "" {
+		readiness.Phase, readiness.Message = "", ""
+	}
+	return readiness
+}
+
+func (h *Host) writtenAt(name string) time.Time {
+	info, err := os.Stat(filepath.Join(h.path(readinessDir), name))
+	if err != nil {
+		return time.Time{}
+	}
+	return info.ModTime()
 }
 
 func (h *Host) marked() bool { return h.exists(marker) || h.exists(olderMarker) }

@@ -8,6 +8,7 @@ import (
 	"encoding/json"
 	"io"
 	"net/http"
+	"slices"
 	"sync"
 	"time"
 
@@ -15,8 +16,10 @@ import (
 )
 
 const (
-	maxWait = time.Minute
-	// busyInterval is how often a long poll looks for what makes no file event: a runner that was killed.
+	maxWait       = time.Minute
+	maxProbesSize = 4 << 20
+	// busyInterval is how often a long poll looks for what makes no file event: a runner that was killed, or a
+	// shutdown that was called off.
 	busyInterval = 500 * time.Millisecond
 	// readGap keeps a script that writes many files from making the agent read them all each time.
 	readGap = 10 * time.Millisecond
@@ -28,6 +31,8 @@ type Guest interface {
 	Observe() agent.Status
 	// Start hands over a recipe's script, and returns once it is accepted.
 	Start(ctx context.Context, script io.Reader) error
+	// SetProbes replaces the probes.
+	SetProbes(probes []agent.Probe)
 }
 
 // Server answers the routes that decide readiness. It keeps no copy of the guest's state, so no reply is stale.
@@ -82,6 +87,7 @@ func (s *Server) Routes() *http.ServeMux {
 	mux := s.PlainRoutes()
 	mux.HandleFunc("GET /v1/status", s.serveStatus)
 	mux.HandleFunc("PUT /v1/recipe", s.serveRecipe)
+	mux.HandleFunc("PUT /v1/probes", s.serveProbes)
 	return mux
 }
 
@@ -152,7 +158,7 @@ func (s *Server) serveStatus(w http.ResponseWriter, r *http.Request) {
 
 func busy(status agent.Status) bool {
 	recipe := status.Recipe
-	return recipe != nil && (recipe.State == agent.StateRunning || recipe.Accepted > recipe.Delivery)
+	return status.ShutdownPending || recipe != nil && (recipe.State == agent.StateRunning || recipe.Accepted > recipe.Delivery)
 }
 
 func (s *Server) serveRecipe(w http.ResponseWriter, r *http.Request) {
@@ -160,6 +166,21 @@ func (s *Server) serveRecipe(w http.ResponseWriter, r *http.Request) {
 		http.Error(w, err.Error(), http.StatusInternalServerError)
 		return
 	}
+	s.Changed()
+	w.WriteHeader(http.StatusNoContent)
+}
+
+func (s *Server) serveProbes(w http.ResponseWriter, r *http.Request) {
+	var probes []agent.Probe
+	if err := json.NewDecoder(http.MaxBytesReader(w, r.Body, maxProbesSize)).Decode(&probes); err != nil {
+		http.Error(w, "the probes must be a JSON list: "+err.Error(), http.StatusBadRequest)
+		return
+	}
+	if slices.ContainsFunc(probes, func(p agent.Probe) bool { return p.PeriodMS <= 0 || p.TimeoutMS <= 0 }) {
+		http.Error(w, "each probe needs a period_ms and a timeout_ms", http.StatusBadRequest)
+		return
+	}
+	s.guest.SetProbes(probes)
 	s.Changed()
 	w.WriteHeader(http.StatusNoContent)
 }

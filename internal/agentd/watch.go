@@ -17,8 +17,10 @@ func (h *Host) Watch(ctx context.Context, changed func()) error {
 		return err
 	}
 	defer watcher.Close()
+	h.prober.notify(changed)
 	dirs := append(journal.WatchDirs(h.root),
-		h.path(readinessDir), filepath.Dir(h.path(marker)), filepath.Dir(h.path(olderMarker)), h.path(cloudInitDir), h.path(runDir))
+		h.path(readinessDir), filepath.Dir(h.path(marker)), filepath.Dir(h.path(olderMarker)), h.path(cloudInitDir), h.path(runDir),
+		h.path(filepath.Dir(scheduledShutdown)))
 
 	// Until cloud-init is done its errors are recorded here, even if nobody polls. Its files are links, whose targets
 	// change with no event.
@@ -30,7 +32,9 @@ func (h *Host) Watch(ctx context.Context, changed func()) error {
 			watchNearest(watcher, dirs)
 		}
 		if !done {
-			if done = h.observeCloudInit(h.bootID()).Done; done {
+			h.askUnitsIfStuck(ctx)
+			if state, _ := h.observeCloudInit(h.bootID()); state.Done {
+				done = true
 				booting.Stop()
 			}
 		}

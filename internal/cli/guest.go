@@ -8,6 +8,7 @@ import (
 	"net/http"
 	"strings"
 
+	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
@@ -29,6 +30,7 @@ type remote struct {
 	// sandbox is nil when the VM was named.
 	sandbox *v1alpha1.Sandbox
 	vm      string
+	dialer  vmDialer
 	// managed is false when the guest has an agent of its own, or none.
 	managed bool
 }
@@ -44,6 +46,15 @@ func (p *plugin) reach(ctx context.Context, name string) (*remote, error) {
 
 // reachAny also settles for an External agent.
 func (p *plugin) reachAny(ctx context.Context, name string) (*remote, error) {
+	r, err := p.find(ctx, name)
+	if err != nil {
+		return nil, err
+	}
+	return r, r.prepare(ctx)
+}
+
+// find returns a remote that has no client for the agent.
+func (p *plugin) find(ctx context.Context, name string) (*remote, error) {
 	c, err := p.cluster()
 	if err != nil {
 		return nil, err
@@ -61,28 +72,33 @@ func (p *plugin) reachAny(ctx context.Context, name string) (*remote, error) {
 			return nil, fmt.Errorf("%s has no VM yet: %s", r.sandbox.Name, view.Summary(r.sandbox))
 		}
 	}
-	return r, r.prepare(ctx)
+	core, err := corev1client.NewForConfig(c.config)
+	if err != nil {
+		return nil, err
+	}
+	r.dialer, err = c.newVMDialer(core, r.vm)
+	return r, err
 }
 
-func (r *remote) prepare(ctx context.Context) error {
-	core, err := corev1client.NewForConfig(r.cluster.config)
-	if err != nil {
-		return err
-	}
-	secret, err := core.Secrets(r.cluster.namespace).Get(ctx, r.vm, metav1.GetOptions{})
+func (r *remote) secret(ctx context.Context) (*corev1.Secret, error) {
+	secret, err := r.dialer.core.Secrets(r.cluster.namespace).Get(ctx, r.vm, metav1.GetOptions{})
 	if apierrors.IsForbidden(err) {
-		return fmt.Errorf("missing permission: get on secrets/%s in namespace %s, which holds the key to the guest; "+
+		return nil, fmt.Errorf("missing permission: get on secrets/%s in namespace %s, which holds the key to the guest; "+
 			"status and wait work without it", r.vm, r.cluster.namespace)
 	}
 	if err != nil {
-		return r.explain(fmt.Errorf("read the key to the guest: %w", err))
+		return nil, r.explain(fmt.Errorf("read the key to the guest: %w", err))
 	}
-	dialer, err := r.cluster.newVMDialer(core, r.vm)
+	return secret, nil
+}
+
+func (r *remote) prepare(ctx context.Context) error {
+	secret, err := r.secret(ctx)
 	if err != nil {
 		return err
 	}
 	dial := func(port int) agent.DialFunc {
-		return func(ctx context.Context) (net.Conn, error) { return dialer.dial(ctx, port) }
+		return func(ctx context.Context) (net.Conn, error) { return r.dialer.dial(ctx, port) }
 	}
 	credentials, noKeys := machine.Credentials(secret)
 	if r.managed = noKeys == nil; r.managed {

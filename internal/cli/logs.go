@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"net/http"
 	"strings"
 	"sync/atomic"
@@ -16,46 +17,87 @@ import (
 	"sandbar.dev/sandbar/api/v1alpha1"
 	"sandbar.dev/sandbar/internal/cli/tail"
 	"sandbar.dev/sandbar/internal/cli/view"
+	"sandbar.dev/sandbar/internal/machine"
+	"sandbar.dev/sandbar/internal/redact"
 )
 
 // followInterval is how often logs -f asks for more.
 const followInterval = 250 * time.Millisecond
 
 func (p *plugin) logsCommand() *cobra.Command {
-	var follow bool
+	var follow, console, redacted bool
 	printer := &tail.Printer{Out: p.Out, Notice: func(text string) { p.warn("%s", text) }}
 	cmd := &cobra.Command{
 		Use:   "logs NAME",
-		Short: "Print the output of the recipe or of cloud-init",
+		Short: "Print the output of the recipe, of cloud-init or of the console",
 		Long: `Print what each step of the recipe printed when it last acted. With --follow, wait for the guest to come up, and go
 on through reboots until the recipe has ended.`,
 		Example: `  kubectl sandbox logs lab -f
   kubectl sandbox logs lab --step build
-  kubectl sandbox logs lab --cloud-init`,
+  kubectl sandbox logs lab --cloud-init
+  kubectl sandbox logs lab --console
+  kubectl sandbox logs lab --redact >log.txt`,
 		Args:              arguments(1, 1),
 		ValidArgsFunction: p.completeNames(1),
-		RunE: func(cmd *cobra.Command, args []string) error {
-			if follow {
+		RunE: func(cmd *cobra.Command, args []string) (err error) {
+			if redacted {
+				filter := &redact.Writer{Out: printer.Out}
+				if filter.Secrets, err = p.secretsOf(cmd.Context(), args[0], console || printer.CloudInit); err != nil {
+					return err
+				}
+				printer.Out = filter
+				defer func() { err = cmp.Or(err, filter.Flush()) }()
+			}
+			switch {
+			case console:
+				return p.printConsole(cmd.Context(), args[0], follow, printer.Out)
+			case follow:
 				return p.followLogs(cmd.Context(), args[0], printer)
 			}
-			r, err := p.reach(cmd.Context(), args[0])
-			if err != nil {
-				return err
-			}
-			defer r.Close()
-			status, err := r.printLogs(cmd.Context(), printer)
-			if err != nil {
-				return r.explain(err)
-			}
-			return printer.Finish(status)
+			return p.printLogs(cmd.Context(), args[0], printer)
 		},
 	}
 	cmd.Flags().BoolVarP(&follow, "follow", "f", false, "go on printing until the recipe, the step or cloud-init has ended")
 	cmd.Flags().StringVar(&printer.Step, "step", "", "print only the step of this name")
 	cmd.Flags().BoolVar(&printer.CloudInit, "cloud-init", false, "print the output of cloud-init and the user-data instead")
-	cmd.MarkFlagsMutuallyExclusive("step", "cloud-init")
+	cmd.Flags().BoolVar(&console, "console", false, "print the log of the serial console instead, which needs no agent")
+	cmd.Flags().BoolVar(&redacted, "redact", false, "hide the values of the Secrets that the recipe uses")
+	cmd.MarkFlagsMutuallyExclusive("step", "cloud-init", "console")
 	cobra.CheckErr(cmd.RegisterFlagCompletionFunc("step", p.completeSteps))
 	return cmd
+}
+
+func (p *plugin) printLogs(ctx context.Context, name string, printer *tail.Printer) error {
+	r, err := p.reach(ctx, name)
+	if err != nil {
+		return err
+	}
+	defer r.Close()
+	status, err := r.printLogs(ctx, printer)
+	if err != nil {
+		return r.explain(err)
+	}
+	return printer.Finish(status)
+}
+
+// secretsOf returns the texts that the operator redacts. With ofBoot, the log may also quote the user-data.
+func (p *plugin) secretsOf(ctx context.Context, name string, ofBoot bool) ([]string, error) {
+	r, err := p.find(ctx, name)
+	if err != nil {
+		return nil, err
+	}
+	secret, err := r.secret(ctx)
+	if err != nil {
+		return nil, err
+	}
+	content, err := machine.Open(secret)
+	if err != nil {
+		return nil, fmt.Errorf("the Secret %s does not say what to redact: %w", secret.Name, err)
+	}
+	if ofBoot && content.Applied.Spec(cmp.Or(r.sandbox, &v1alpha1.Sandbox{})).HasSecretUserData() {
+		return nil, errors.New("the user-data comes from a Secret, and this log may quote it in pieces that cannot be recognised: read it without --redact")
+	}
+	return content.Applied.Secrets, nil
 }
 
 func (r *remote) printLogs(ctx context.Context, printer *tail.Printer) (agent.Status, error) {

@@ -121,6 +121,8 @@ func (p *plugin) readRecipe(path string) (manifest.Document, error) {
 		return blank, err
 	case file.IsUserData():
 		return blank, unstructured.SetNestedField(blank.Object, file.Text, "spec", "userData", "value")
+	case file.IsScript() && file.CheckHeader() != nil:
+		return blank, file.CheckHeader()
 	case file.IsScript():
 		return blank, unstructured.SetNestedField(blank.Object, file.Text, "spec", "recipe", "script")
 	}
@@ -185,6 +187,9 @@ func (p *plugin) documents(file manifest.File) ([]manifest.Document, error) {
 		for _, warning := range document.Warnings {
 			p.warn("%s: %s", file.Name, warning)
 		}
+	}
+	if err != nil { // a manifest may start with any comment, so only what is none can have a misspelt header
+		err = cmp.Or(file.CheckHeader(), err)
 	}
 	return documents, err
 }

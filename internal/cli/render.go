@@ -43,6 +43,11 @@ files. The script and the user-data hold the values of those Secrets.`,
 				return err
 			}
 			machines, err := render.Machines(documents, cmp.Or(*p.flags.Namespace, metav1.NamespaceDefault))
+			for _, machine := range machines {
+				for _, warning := range machine.Warnings {
+					p.warn("%s", warning)
+				}
+			}
 			if err != nil || f.quiet {
 				return err
 			}

@@ -1,6 +1,7 @@
 package cloudinit
 
 import (
+	"crypto/sha256"
 	_ "embed"
 	"encoding/base64"
 	"encoding/json"
@@ -21,6 +22,9 @@ const (
 
 //go:embed boothook.sh
 var boothookLibrary string
+
+// BoothookDigest tells this release's boothook from another's.
+var BoothookDigest = fmt.Sprintf("%.8x", sha256.Sum256([]byte(boothookLibrary)))
 
 // inputLine starts the boothook's comment that holds a storedInput, in base64.
 const inputLine = "# sandbar-input: "

@@ -10,6 +10,7 @@ unit_link=/etc/systemd/system/multi-user.target.wants/sandbar-agent.service
 rc_script=/etc/init.d/sandbar-agent
 machine_file=/var/lib/sandbar/boot/machine
 volume_error=/run/sandbar/volume-error
+formatted=/run/sandbar/volume-formatted
 cpus=/sys/devices/system/cpu
 memory=/sys/devices/system/memory
 
@@ -67,20 +68,22 @@ await_disk() {
 	return 1
 }
 
+# The disk has the agent of the release that last started the VM, which replaces any other.
 copy_agent() {
 	iso=/run/sandbar/agent-disk
-	await_disk "$AGENT_SERIAL" && mkdir -p "$iso" && mount -o ro "$disk" "$iso" || return
-	put 755 "$agent" <"$iso/sandbar-agent"
+	mkdir -p "$iso" && mount -o ro "$disk" "$iso" || return
+	cmp -s "$iso/sandbar-agent" "$agent" || { put 755 "$agent" <"$iso/sandbar-agent" && action=restart; }
 	umount "$iso" && rmdir "$iso"
-	[ -x "$agent" ]
 }
 
 install_agent() {
-	[ -x "$agent" ] || copy_agent || {
+	action=start disk=/dev/disk/by-id/virtio-$AGENT_SERIAL
+	[ -x "$agent" ] || await_disk "$AGENT_SERIAL"
+	[ ! -e "$disk" ] || copy_agent
+	[ -x "$agent" ] || {
 		echo "sandbar: cannot copy the agent from its disk to $agent" | tee /dev/console >&2
 		return
 	}
-	action=start
 	if update 600 /etc/sandbar/agent.key "$AGENT_KEY"; then action=restart; fi
 	if update 644 /etc/sandbar/client.pub "$CLIENT_KEY"; then action=restart; fi
 	if has_systemd; then start_with_systemd; else start_with_openrc; fi
@@ -138,20 +141,33 @@ volume_failed() {
 	[ -e "$volume_error" ] || printf '%s\n' "$sentence" | put 644 "$volume_error"
 }
 
-# Reading a large disk whole could take hours, so this reads 17 stretches of 4 MiB, spread evenly from its first
-# block to its last. A read that fails or comes short has another checksum.
+# Reading a large disk whole could take hours, so of one over 2 GiB this reads 64 MiB at each end and a block in each
+# 8 MiB. That is too many reads for a process each, and wherever cloud-init runs there is Python.
 is_blank() {
 	! blkid "$disk" >/dev/null || return
-	bytes=$(blockdev --getsize64 "$disk") || return
-	zeros=$(dd if=/dev/zero bs=4096 count=1024 2>/dev/null | cksum) || return
-	for i in 0 16 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15; do
-		[ "$(dd if="$disk" bs=4096 count=1024 skip=$(((bytes / 4096 - 1024) * i / 16)) 2>/dev/null | cksum)" = "$zeros" ] || return
-	done
+	python=$(command -v python3) || python=/usr/libexec/platform-python
+	"$python" -S - "$disk" <<'PYTHON'
+import os, sys
+MiB = 1 << 20
+disk = os.open(sys.argv[1], os.O_RDONLY)
+size = os.lseek(disk, 0, os.SEEK_END)
+def expect_zeros(start, end, step, length):
+    zeros = bytes(length)
+    for at in range(start, end, step):
+        if os.pread(disk, length, at) != zeros[:size - at]:
+            sys.exit(1)
+edge = size if size <= 2048 * MiB else 64 * MiB
+expect_zeros(0, edge, MiB, MiB)
+expect_zeros(max(edge, size - edge), size, MiB, MiB)
+os.posix_fadvise(disk, 0, 0, os.POSIX_FADV_RANDOM)
+expect_zeros(edge, size - edge, 8 * MiB, 4096)
+PYTHON
 }
 
 # format_disk PATH: the new file system starts as a copy of the directory that it will hide, with its owner and mode.
 format_disk() {
-	mkfs.ext4 -q -m 0 "$disk" </dev/null && on_disk begin_copy "$1"
+	# Smaller inodes date a file only to the second, and a recipe goes by those dates.
+	mkfs.ext4 -q -m 0 -I 256 "$disk" </dev/null && : >"$formatted" && on_disk begin_copy "$1"
 }
 
 # on_disk FUNCTION PATH: calls the function while the disk is mounted at $staging, where it hides nothing.
@@ -222,6 +238,22 @@ give_home() {
 	done </etc/passwd
 }
 
+# A root that is kept must not go on vouching for work that was on a volume which is gone.
+reopen_recipe() {
+	recipe=/var/lib/sandbar/recipe
+	[ -s "$recipe/script" ] || return 0
+	if grep -q '^reopen_for_volumes() {' "$recipe/script"; then
+		/bin/sh "$recipe/script" --volumes
+	elif [ -e "$formatted" ]; then
+		# A script of the first release does not know which steps wrote to the volume, so all are forgotten.
+		if ! grep -qx 'result failed' "$recipe/journal"; then
+			rm -f "$recipe/journal"
+			! grep -qs ' yes$' "$recipe/stamped" || echo pending >/var/lib/grain/readiness/state
+		fi
+		sed -i '/^done_/d; /^run_/d' "$recipe/memory" && sync -f "$recipe"
+	fi
+}
+
 # switch FILE OLD NEW
 switch() { ! { read -r state <"$1"; } 2>/dev/null || [ "$state" != "$2" ] || echo "$3" >"$1"; }
 
@@ -279,9 +311,10 @@ boot() {
 	command -v grain-ready-report >/dev/null || printf %s "$READY_REPORT" | put 755 /usr/local/bin/grain-ready-report
 	[ -z "$AGENT_KEY" ] || install_agent
 	accept_hotplug
-	rm -f "$volume_error"
+	rm -f "$volume_error" "$formatted"
 	each_volume mount_volume
 	each_volume give_home
+	reopen_recipe
 	if "$HAS_SCRIPT" && [ ! -e "$STARTED" ]; then arrange_rescue; fi
 }
 

@@ -33,7 +33,7 @@ func Clean(userData []byte) ([]byte, error) {
 		} else {
 			err = checkPart(p)
 		}
-		if err != nil {
+		if err = cmp.Or(err, checkMergers("its Merge-Type", p.mergeType)); err != nil {
 			return nil, p.locate(err)
 		}
 		if len(p.body) > 0 {
@@ -80,14 +80,33 @@ func CleanNetwork(networkData []byte) ([]byte, error) {
 
 var notInWord = regexp.MustCompile(`[^a-z!]`)
 
+// headerLike returns the header that has the letters of a line, or "".
+func headerLike(line string) string {
+	letters := func(s string) string { return notInWord.ReplaceAllString(strings.ToLower(s), "") }
+	for _, f := range forms {
+		if letters(line) == letters(f.header) {
+			return f.header
+		}
+	}
+	return ""
+}
+
+// CheckHeader refuses a file that is not IsUserData, and whose first line is a misspelt header. A script may well
+// start with the comment "# include".
+func CheckHeader(file []byte) error {
+	t := decode(file)
+	first, _, _ := strings.Cut(string(t.body[:min(len(t.body), 80)]), "\n")
+	if header := headerLike(first); strings.HasPrefix(strings.TrimSpace(first), "#") && !slices.Contains([]string{"", "#!", "#include"}, header) {
+		return headerError(t, 1)
+	}
+	return nil
+}
+
 // headerError says what is wrong with text whose first line, the given line of the file, is no header.
 func headerError(t text, line int) error {
 	first, _, _ := strings.Cut(string(t.body[:min(len(t.body), 80)]), "\n")
-	letters := func(s string) string { return notInWord.ReplaceAllString(strings.ToLower(s), "") }
-	for _, f := range forms {
-		if letters(first) == letters(f.header) {
-			return t.errorf(line, "the header is misspelt; write exactly %q", f.header)
-		}
+	if header := headerLike(first); header != "" {
+		return t.errorf(line, "the header is misspelt; write exactly %q", header)
 	}
 	if decoded, _ := base64.StdEncoding.DecodeString(first); sniff(decoded) != "" || bytes.HasPrefix(decoded, gzipMagic) || isMIME(decoded) {
 		return t.errorf(line, "this is base64, which cloud-init does not decode; give the text itself")
@@ -173,6 +192,9 @@ func cleanConfig(t text) ([]byte, error) {
 	}
 	if root.Kind != yaml.MappingNode {
 		return nil, t.errorf(root.Line, `a cloud-config must be a mapping of "key: value" lines`)
+	}
+	if err := checkMergeRule(t, root); err != nil {
+		return nil, err
 	}
 	lines := bytes.Split(t.body, []byte("\n"))
 	for _, name := range []string{"bootcmd", "runcmd", "write_files", "ssh_authorized_keys"} {

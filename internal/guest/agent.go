@@ -56,18 +56,22 @@ func (w *watch) shortPoll(ctx context.Context, last *agent.Status, wait time.Dur
 
 func (w *watch) pollAgent(ask poll) {
 	defer w.client.Close()
-	timing := w.poller.timing
-	live := liveness{silence: timing.silence, heard: time.Now()}
-	settler := settler{patience: timing.settle}
+	live := liveness{heard: time.Now()}
+	settler := settler{patience: w.poller.timing.settle}
 	limiter := rate.NewLimiter(readsPerSecond, readBurst)
 	var last *agent.Status
 	// The first wait is of any length, so that guests found at the same moment are not polled in step for ever.
-	wait := rand.N(timing.longPoll)
+	wait := rand.N(w.poller.timing.longPoll)
 	for limiter.Wait(w.ctx) == nil {
+		if silence := w.current().Silence; silence != live.silence { // a shorter one counts from now
+			live.silence, live.heard, last = silence, time.Now(), nil
+		}
+		timing := w.poller.timing.within(live.silence)
 		ctx, cancel := w.attempt(live.patience(timing.longPoll + timing.slack))
-		reply, err := ask(ctx, last, wait)
+		reply, err := ask(ctx, last, min(wait, timing.longPoll))
 		cancel()
 		if err == nil && reply.Stopping {
+			w.publish(func(r *status.Guest) { r.LastWords = new(reply) })
 			err, live.contact = errStopping, status.Down
 		}
 		if err != nil {
@@ -84,7 +88,7 @@ func (w *watch) pollAgent(ask poll) {
 			continue
 		}
 		settled.Version, settled.AgentUptimeSec = "", 0
-		w.publish(func(r *status.Guest) { r.Agent, r.Trouble, r.Status = status.Up, "", settled })
+		w.publish(func(r *status.Guest) { r.Agent, r.Trouble, r.Status, r.LastWords = status.Up, "", settled, nil })
 	}
 }
 

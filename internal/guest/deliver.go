@@ -3,6 +3,7 @@ package guest
 import (
 	"context"
 	"errors"
+	"slices"
 	"time"
 
 	"sandbar.dev/sandbar/agent"
@@ -22,9 +23,8 @@ func Lacks(status agent.Status, target Target) bool {
 	return recipe == nil || recipe.Machine != target.Name || max(recipe.Accepted, recipe.Delivery-1) < target.Delivery
 }
 
-// deliverIfNeeded is called with the lock held.
 func (w *watch) deliverIfNeeded() {
-	if w.ctx.Err() != nil || w.report.Agent != status.Up || !Lacks(w.report.Status, w.target) || w.target.Script == nil {
+	if w.report.Agent != status.Up || !Lacks(w.report.Status, w.target) || w.target.Script == nil {
 		return
 	}
 	if !w.delivering && w.justSent != w.target.Delivery {
@@ -66,4 +66,25 @@ func (w *watch) send(target Target) string {
 	default:
 		return describe(err)
 	}
+}
+
+// LacksProbes reports whether an agent that can run probes has others than the target's.
+func LacksProbes(status agent.Status, target Target) bool {
+	return slices.Contains(status.Features, agent.FeatureProbes) &&
+		!slices.EqualFunc(status.Probes, target.Probes, func(has agent.ProbeResult, wants agent.Probe) bool { return has.ID == wants.ID })
+}
+
+func (w *watch) sendProbesIfNeeded() {
+	if w.sendingProbes || w.report.Agent != status.Up || !LacksProbes(w.report.Status, w.target) {
+		return
+	}
+	w.sendingProbes = true
+	go func(probes []agent.Probe) {
+		ctx, cancel := context.WithTimeout(w.ctx, w.poller.timing.longPoll)
+		defer cancel()
+		// Either way the next report tells whether the guest has them, and one that never does is not flooded.
+		_ = w.client.SetProbes(ctx, probes)
+		w.sleep(w.poller.timing.interval / 2)
+		w.publish(func(*status.Guest) { w.sendingProbes = false })
+	}(w.target.Probes)
 }

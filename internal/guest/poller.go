@@ -25,6 +25,13 @@ type Target struct {
 	Delivery int64
 	// Script fetches that script. While it is nil, none is sent.
 	Script func(context.Context) ([]byte, error)
+	// Probes are those that the agent should run.
+	Probes []agent.Probe
+	// Silence is how long the guest may fail to answer before it is Down.
+	Silence time.Duration
+	// The console of a guest that does not answer is read once it is Overdue. With user-data, which may be what keeps
+	// the agent from being installed, it is read as soon as the guest is Down.
+	Overdue, HasUserData bool
 	// Wake is called when the Report changes. It must not block.
 	Wake func()
 }
@@ -37,36 +44,43 @@ func (t Target) SameAgent(other Target) bool {
 
 // timing is fixed in the product, and shortened by tests.
 type timing struct {
-	// silence is how long a guest may fail to answer before it is Down.
-	silence time.Duration
 	// longPoll is how long the agent may hold a request. A reply that is slack later leaves time for one more try.
 	longPoll, slack time.Duration
 	// interval paces what has no long poll, and settledInterval does so once it is ready.
 	interval, settledInterval time.Duration
 	// settle is how long a half-written state is given to be completed.
 	settle time.Duration
+	// console is the first pause between two reads of a console, and how long one may take.
+	console time.Duration
+}
+
+// within shortens the long poll, so that a reply which is overdue still leaves time for another try within the silence.
+func (t timing) within(silence time.Duration) timing {
+	t.longPoll = min(t.longPoll, max(silence-t.slack-t.interval, t.interval))
+	return t
 }
 
 var realTiming = timing{
-	silence: 15 * time.Second, longPoll: 10 * time.Second, slack: 2 * time.Second,
+	longPoll: 10 * time.Second, slack: 2 * time.Second, console: 5 * time.Second,
 	interval: time.Second, settledInterval: 3 * time.Second, settle: 2 * time.Second,
 }
 
 // Poller keeps a Report on each instance, with goroutines of its own for each, so that no guest can delay another.
 type Poller struct {
-	dialer Dialer
-	timing timing
-	ctx    context.Context
-	stop   context.CancelFunc
+	dialer  Dialer
+	console ConsoleReader
+	timing  timing
+	ctx     context.Context
+	stop    context.CancelFunc
 
 	mu      sync.Mutex
 	watches map[types.NamespacedName]*watch
 }
 
 // NewPoller returns a Poller that reaches guests through dialer.
-func NewPoller(dialer Dialer) *Poller {
+func NewPoller(dialer Dialer, console ConsoleReader) *Poller {
 	ctx, stop := context.WithCancel(context.Background())
-	return &Poller{dialer: dialer, timing: realTiming, ctx: ctx, stop: stop, watches: map[types.NamespacedName]*watch{}}
+	return &Poller{dialer: dialer, console: console, timing: realTiming, ctx: ctx, stop: stop, watches: map[types.NamespacedName]*watch{}}
 }
 
 // Start ends all polling when ctx ends.

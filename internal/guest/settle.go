@@ -4,6 +4,7 @@ import (
 	"time"
 
 	"sandbar.dev/sandbar/agent"
+	"sandbar.dev/sandbar/internal/recipe"
 )
 
 // settler keeps a half-written state from being believed. Scripts truncate the readiness files in place and write
@@ -15,6 +16,8 @@ type settler struct {
 	delivery int64
 	// tornSince is when the state began to look half-written.
 	tornSince time.Time
+	// doing is the phase and the message with which the guest last said that it was running.
+	doing [2]string
 }
 
 // settle returns the status to believe, or how soon to ask again.
@@ -23,6 +26,7 @@ func (s *settler) settle(status agent.Status, now time.Time) (agent.Status, time
 	if recipe := status.Recipe; recipe != nil && (recipe.Delivery != s.delivery || recipe.Accepted > recipe.Delivery) {
 		s.inUse, s.delivery = false, recipe.Delivery
 	}
+	status.Readiness = s.withoutOldWords(status.Readiness)
 	blank := status.Readiness == nil && s.inUse
 	s.inUse = s.inUse || status.Readiness != nil
 	if !blank && !failsWithoutCause(status) {
@@ -39,6 +43,19 @@ func (s *settler) settle(status agent.Status, now time.Time) (agent.Status, time
 		status.Readiness = &agent.Readiness{State: agent.StatePending}
 	}
 	return status, 0
+}
+
+// withoutOldWords is for a script that ends by writing only the state, and so leaves its last step's words behind.
+func (s *settler) withoutOldWords(files *agent.Readiness) *agent.Readiness {
+	switch {
+	case files == nil:
+	case files.State == agent.StateRunning && files.Phase != recipe.FinalPhase:
+		s.doing = [2]string{files.Phase, files.Message}
+	case files.State == agent.StateReady && s.doing == [2]string{files.Phase, files.Message}:
+		files = new(*files)
+		files.Phase, files.Message = "", ""
+	}
+	return files
 }
 
 // failsWithoutCause reports a failure that the error file, or the journal, has yet to bear out.

@@ -18,10 +18,11 @@ const (
 
 func (w *watch) probeSSH() {
 	timing := w.poller.timing
-	live := liveness{silence: timing.silence, heard: time.Now()}
+	live := liveness{heard: time.Now()}
 	for w.wantsSSH() {
-		pause := timing.settledInterval
-		if w.sendsBanner(live.patience(timing.silence / 3)) {
+		live.silence = w.current().Silence
+		pause := min(timing.settledInterval, live.silence/3)
+		if w.sendsBanner(live.patience(min(live.silence/3, timing.longPoll/2))) {
 			live.answered()
 		} else {
 			live.failed()

@@ -26,16 +26,20 @@ type watch struct {
 	mu     sync.Mutex
 	target Target
 	report status.Guest
-	// interrupt ends the request in flight, when the address has changed.
+	// interrupt ends the request in flight, when the address or the silence has changed.
 	interrupt  context.CancelFunc
 	probingSSH bool
 	delivering bool
 	// justSent is the delivery that was sent a moment ago.
-	justSent int64
+	justSent       int64
+	sendingProbes  bool
+	readingConsole bool
+	// wakeConsole ends the pause between two reads of the console.
+	wakeConsole context.CancelFunc
 }
 
 func newWatch(poller *Poller, target Target) *watch {
-	w := &watch{poller: poller, instance: target.Instance, target: target, interrupt: func() {}}
+	w := &watch{poller: poller, instance: target.Instance, target: target, interrupt: func() {}, wakeConsole: func() {}}
 	w.ctx, w.stop = context.WithCancel(poller.ctx)
 	switch target.Mode {
 	case v1alpha1.AgentManaged:
@@ -71,8 +75,12 @@ func (w *watch) retarget(target Target) status.Guest {
 	if target.Delivery < w.target.Delivery {
 		return w.report
 	}
-	if target.Address != w.target.Address {
+	if target.Address != w.target.Address || target.Silence != w.target.Silence {
 		w.interrupt()
+	}
+	if target.Overdue && !w.target.Overdue && w.readingConsole {
+		w.report.ReadingConsole = true
+		w.wakeConsole()
 	}
 	if target.Delivery != w.target.Delivery {
 		w.report.DeliveryError = ""
@@ -82,8 +90,17 @@ func (w *watch) retarget(target Target) status.Guest {
 		w.probingSSH = true
 		go w.probeSSH()
 	}
-	w.deliverIfNeeded()
+	w.act()
 	return w.report
+}
+
+// act starts what the target and the report call for. It is called with the lock held.
+func (w *watch) act() {
+	if w.ctx.Err() == nil {
+		w.deliverIfNeeded()
+		w.sendProbesIfNeeded()
+		w.readConsoleIfNeeded()
+	}
 }
 
 // publish edits the report, and wakes its reader if that changed it.
@@ -91,8 +108,8 @@ func (w *watch) publish(edit func(*status.Guest)) {
 	w.mu.Lock()
 	before := w.report
 	edit(&w.report)
+	w.act()
 	changed := !reflect.DeepEqual(before, w.report)
-	w.deliverIfNeeded()
 	wake := w.target.Wake
 	w.mu.Unlock()
 	if changed && w.ctx.Err() == nil {

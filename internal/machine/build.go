@@ -37,7 +37,19 @@ type Request struct {
 	Limit int
 	// Now numbers every delivery but the first.
 	Now time.Time
+	// Starting is set for a VM that is started after a stop, and TimedOut while the Sandbox is Stalled with Timeout.
+	Starting, TimedOut bool
 }
+
+const (
+	// boothookGrowth is how far past the limit a later release's boothook may take a document that is otherwise the same.
+	boothookGrowth = 32 << 10
+	// maxFormerSecrets bounds the bytes of replaced values that are still redacted.
+	maxFormerSecrets = 16 << 10
+)
+
+// HasCurrentBoothook reports whether the guest would replace an earlier release's agent when it boots.
+func (a *Applied) HasCurrentBoothook() bool { return a.Boothook == cloudinit.BoothookDigest }
 
 // Current reports whether the Secret already holds all that it should for sandbox.
 func (a *Applied) Current(sandbox *v1alpha1.Sandbox) bool {
@@ -134,8 +146,13 @@ func (r Request) Build(values resolve.Values) (*Content, error) {
 	}
 	document.Volumes = guestVolumes(spec)
 	r.noteApplied(spec, &content.Applied)
-	// A document with nothing new to say stays as the release that wrote it left it.
-	if r.renders() || r.Previous.Applied.Volumes != content.Applied.Volumes {
+	// A document with nothing new to say stays as the release that wrote it left it, until the VM is started again.
+	edited := r.renders() || r.Previous.Applied.Volumes != content.Applied.Volumes
+	if !edited {
+		r.Limit += boothookGrowth
+	}
+	if edited || r.Starting && !content.Applied.HasCurrentBoothook() {
+		content.Applied.Boothook = cloudinit.BoothookDigest
 		if content.Data[keyUserData], err = r.compose(spec, document); err != nil {
 			return nil, err
 		}
@@ -149,6 +166,9 @@ func (r Request) firstBoot(spec resolve.Spec, values resolve.Values) (*Content, 
 		Format: appliedFormat, Spare: r.Spare, Hostname: r.Sandbox.Name,
 		HasNetworkData: len(boot.NetworkData) > 0,
 	}}
+	if err == nil {
+		content.Applied.Warnings = spec.UserDataWarnings(values)
+	}
 	if content.Applied.HasNetworkData {
 		content.Data[keyNetworkData] = boot.NetworkData
 	}
@@ -206,9 +226,22 @@ func (r Request) render(spec resolve.Spec, values resolve.Values, applied *Appli
 		return nil
 	}
 	applied.Runs = r.dateRuns(&delivery)
-	applied.Delivery, applied.Secrets = delivery.Number, secrets
+	// An edit of the keys alone gives no run a new Since.
+	delivery.EndsRunningTry = r.TimedOut && slices.ContainsFunc(runs, func(run recipe.Run) bool { return run.Since == delivery.Number })
+	applied.Delivery, applied.Secrets = delivery.Number, withFormer(secrets, applied.Secrets)
 	document.Script = recipe.Render(delivery)
 	return nil
+}
+
+// withFormer adds the lines of replaced values, which the guest still has and may print. The newest come first.
+func withFormer(secrets, former []string) []string {
+	all, room := slices.Clip(secrets), maxFormerSecrets
+	for _, line := range former {
+		if _, current := slices.BinarySearch(secrets, line); !current && len(line) <= room {
+			all, room = append(all, line), room-len(line)
+		}
+	}
+	return all
 }
 
 // nextNumber follows the clock, so that a Secret restored from a backup cannot reuse a number that the guest has seen.

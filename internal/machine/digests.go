@@ -33,8 +33,10 @@ func TemplateHash(template v1alpha1.Blueprint, values resolve.Values) (string, e
 	if err != nil {
 		return "", err
 	}
-	// A Sandbox reads these from the template as it is at the take.
-	template.Readiness, template.Lifetime = nil, nil
+	// A Sandbox reads these from the template as it is at the take. But a spare is one only while it passes the probes.
+	if template.Readiness, template.Lifetime = nil, nil; len(spec.Probes) > 0 {
+		template.Readiness = &v1alpha1.Readiness{Probes: &spec.Probes}
+	}
 	parts := []string{digest(template), digest([][]byte{boot.TemplateUserData, boot.NetworkData})}
 	for _, run := range runs {
 		parts = append(parts, recipeDigest(run))

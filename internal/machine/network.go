@@ -142,13 +142,25 @@ func policyPort(protocol string, port int32) networkingv1.NetworkPolicyPort {
 	return networkingv1.NetworkPolicyPort{Protocol: ptr.To(corev1.Protocol(protocol)), Port: ptr.To(intstr.FromInt32(port))}
 }
 
-// Service offers the ports of the VM called name, under the owner's name. It is nil when there are none.
+// labelNotReady is on no pod, so a Service that selects it has no endpoint.
+const labelNotReady = "sandbar.dev/until-ready"
+
+// Selector is that of the Service for the VM called name.
+func Selector(name string, spec resolve.Spec, ready bool) map[string]string {
+	if spec.EndpointFollowsReady() && !ready {
+		return map[string]string{v1alpha1.LabelMachine: name, labelNotReady: "no-endpoint"}
+	}
+	return map[string]string{v1alpha1.LabelMachine: name}
+}
+
+// Service offers the ports of the VM called name, under the owner's name, as for a Sandbox that is not Ready yet. It is
+// nil when there are none.
 func Service(owner Owner, name string, spec resolve.Spec) *corev1.Service {
 	if len(spec.Network.Ports) == 0 {
 		return nil
 	}
 	service := &corev1.Service{ObjectMeta: owner.meta(owner.Name, name)}
-	service.Spec.Selector = map[string]string{v1alpha1.LabelMachine: name}
+	service.Spec.Selector = Selector(name, spec, false)
 	for _, port := range spec.Network.Ports {
 		service.Spec.Ports = append(service.Spec.Ports, corev1.ServicePort{
 			Name: port.Name, Protocol: corev1.Protocol(port.Protocol), Port: port.Port, TargetPort: intstr.FromInt32(port.Port),

@@ -2,6 +2,7 @@ package machine
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -15,14 +16,24 @@ import (
 	"sandbar.dev/sandbar/internal/resolve"
 )
 
-// PowerPatch sets the run strategy of this VM, and of no later one of its name. A VM that was made without an eviction
-// strategy gets one when it is started, which disturbs no guest.
-func PowerPatch(vm *virtv1.VirtualMachine, strategy virtv1.VirtualMachineRunStrategy) []byte {
-	var eviction string
-	if template := vm.Spec.Template; strategy == virtv1.RunStrategyAlways && template != nil && template.Spec.EvictionStrategy == "" {
-		eviction = fmt.Sprintf(`,"template":{"spec":{"evictionStrategy":%q}}`, evictionStrategy)
-	}
-	return fmt.Appendf(nil, `{"metadata":{"uid":%q},"spec":{"runStrategy":%q%s}}`, vm.UID, strategy, eviction)
+// StopPatch halts this VM, and no later one of its name.
+func StopPatch(vm *virtv1.VirtualMachine) []byte {
+	return fmt.Appendf(nil, `{"metadata":{"uid":%q},"spec":{"runStrategy":%q}}`, vm.UID, virtv1.RunStrategyHalted)
+}
+
+// StartPatch starts the stored VM, unless it has changed. It has no guest to disturb, so it also gets this release's
+// agent, and an eviction strategy if it was made without.
+func StartPatch(stored []byte, agentImage string) ([]byte, error) {
+	return editStored(stored, func(vm *virtv1.VirtualMachine) {
+		vm.Spec.RunStrategy = new(virtv1.RunStrategyAlways)
+		instance := &vm.Spec.Template.Spec
+		instance.EvictionStrategy = cmp.Or(instance.EvictionStrategy, evictionStrategy)
+		for _, volume := range instance.Volumes {
+			if volume.Name == agentVolume && volume.ContainerDisk != nil {
+				volume.ContainerDisk.Image = agentImage
+			}
+		}
+	})
 }
 
 // ClaimPatch makes the VM the owner's, unless it has changed.
@@ -38,16 +49,21 @@ func ClaimPatch(vm *virtv1.VirtualMachine, owner Owner) ([]byte, error) {
 	return lockedPatch(from, to, vm.ResourceVersion)
 }
 
-// ReshapePatch makes the stored VM follow the spec, unless it has changed. A merge patch replaces a list whole, so
-// the change is first merged into the stored JSON by name: disks and volumes keep the fields that we do not declare.
+// ReshapePatch makes the stored VM follow the spec, unless it has changed.
 func ReshapePatch(stored []byte, spec resolve.Spec) ([]byte, error) {
+	return editStored(stored, func(vm *virtv1.VirtualMachine) { Reshape(vm, spec) })
+}
+
+// editStored returns a locked merge patch. That replaces a list whole, so the change is first merged into the stored
+// JSON by name: disks and volumes keep the fields that we do not declare.
+func editStored(stored []byte, edit func(*virtv1.VirtualMachine)) ([]byte, error) {
 	var vm virtv1.VirtualMachine
 	decodeErr := json.Unmarshal(stored, &vm)
 	before, beforeErr := json.Marshal(vm)
 	if err := errors.Join(decodeErr, beforeErr); err != nil {
 		return nil, err
 	}
-	Reshape(&vm, spec)
+	edit(&vm)
 	after, err := json.Marshal(vm)
 	if err != nil {
 		return nil, err

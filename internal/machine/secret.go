@@ -63,6 +63,10 @@ type Applied struct {
 	Runs     []AppliedRun `json:"runs,omitempty"`
 	// Secrets are the texts to redact.
 	Secrets []string `json:"secrets,omitempty"`
+	// Warnings are about the user's user-data.
+	Warnings []string `json:"warnings,omitempty"`
+	// Boothook is the cloudinit.BoothookDigest of the release that composed the user-data.
+	Boothook string `json:"boothook,omitempty"`
 }
 
 // Spare says how a pool built a VM.

@@ -32,6 +32,7 @@ const (
 	evictionStrategy = virtv1.EvictionStrategyLiveMigrateIfPossible
 
 	rootVolume   = "root"
+	agentVolume  = "agent"
 	volumePrefix = "volume-"
 )
 
@@ -68,7 +69,7 @@ func VirtualMachine(owner Owner, name string, spec resolve.Spec, applied *Applie
 	}
 	attach(&instance, "cloudinit", "", virtv1.VolumeSource{CloudInitNoCloud: seed})
 	if spec.AgentMode == v1alpha1.AgentManaged {
-		attach(&instance, "agent", cloudinit.AgentDiskSerial, virtv1.VolumeSource{ContainerDisk: &virtv1.ContainerDiskSource{Image: agentImage}})
+		attach(&instance, agentVolume, cloudinit.AgentDiskSerial, virtv1.VolumeSource{ContainerDisk: &virtv1.ContainerDiskSource{Image: agentImage}})
 	}
 
 	vm.Spec.RunStrategy = ptr.To(virtv1.RunStrategyAlways)

@@ -23,6 +23,8 @@ type Offer struct {
 	// Polled is set once this manager has heard from the pool's spares. TemplateHash is what they were built from.
 	Polled       bool
 	TemplateHash string
+	// OldAgents is set when some of its spares cannot run probes.
+	OldAgents bool
 }
 
 // secretAction is what to do about the Secret of the chosen VM.
@@ -89,7 +91,8 @@ func (s Sandbox) NeedsContent() bool {
 // which a former leader is writing even now, and only a locked write of our own shuts that one out.
 func (s Sandbox) upToDate() bool {
 	secret := s.Secret.Object
-	return s.owner().Holds(secret, secret.Name) && secret.Applied.Current(s.Object) && s.Object.Generation <= secret.Applied.Generation+1
+	return s.owner().Holds(secret, secret.Name) && secret.Applied.Current(s.Object) && s.Object.Generation <= secret.Applied.Generation+1 &&
+		(secret.Applied.HasCurrentBoothook() || !s.starting())
 }
 
 // WorthReading reports whether a Secret with the Sandbox's label, as the cache shows it, may be one that was left for it.
@@ -246,6 +249,8 @@ func (s Sandbox) chooseCold() choice {
 			return choice{problem: problem.Stale("the manager has just started, and is about to hear from the spares of pool %q", offer.Pool)}
 		case s.outdated(offer):
 			c.ColdStartReason = fmt.Sprintf("the spares of pool %q were built before the template, or something that it refers to, changed", offer.Pool)
+		case offer.OldAgents && s.NeedsProbes():
+			c.ColdStartReason = fmt.Sprintf("the spares of pool %q have an agent from before readiness.probes: scale it to 0 and back to renew them", offer.Pool)
 		}
 	}
 	return c

@@ -22,6 +22,9 @@ type Machine struct {
 	Owner  machine.Owner
 	Spec   resolve.Spec
 	Halted bool
+	// Status is the Sandbox's as it is stored, or the one that a spare would have. Overdue is set past its deadline.
+	Status  *v1alpha1.SandboxStatus
+	Overdue bool
 	// Secret is nil while the owner has no usable one.
 	Secret *Secret
 	Objects
@@ -60,7 +63,8 @@ func (m Machine) plan(s *steps) {
 		s.add(m.shapeVM())
 		s.add(m.service())
 	}
-	s.add(m.power(), nil)
+	s.add(m.closeService(s.writes), nil)
+	s.add(m.power())
 }
 
 // claimable reports whether an object that the owner does not control may become its own: a part of the spare that
@@ -91,10 +95,12 @@ func (m Machine) liveVM() *virtv1.VirtualMachine {
 
 func (m Machine) unclaimed() bool { return m.liveVM() != nil && !m.Owner.Holds(m.VM.Object, m.Name) }
 
-// NeedsStoredVM reports whether the VM has yet to follow an edit.
+// NeedsStoredVM reports whether the VM has yet to follow an edit, or is about to be started.
 func (m Machine) NeedsStoredVM() bool {
-	return m.liveVM() != nil && !machine.Follows(m.VM.Object, m.Spec)
+	return m.outOfShape() || m.liveVM() != nil && !m.Halted && !m.hasStrategy(virtv1.RunStrategyAlways)
 }
+
+func (m Machine) outOfShape() bool { return m.liveVM() != nil && !machine.Follows(m.VM.Object, m.Spec) }
 
 // NeedsProfile reports whether a root disk is about to be asked for.
 func (m Machine) NeedsProfile() bool { return m.Spec.Machine.Disk != nil && m.VM.Absent() }
@@ -144,7 +150,7 @@ func (m Machine) shapeVM() (*Write, *problem.Problem) {
 		m.Cluster.AddNetworkData(vm)
 		vm.Spec.RunStrategy = new(m.runStrategy())
 		return &Write{Verb: Create, Object: vm, Action: "create the VM", Refused: v1alpha1.ReasonMachineRejected}, nil
-	case !m.NeedsStoredVM():
+	case !m.outOfShape():
 		return nil, nil
 	case m.unclaimed(), m.StoredVM == nil: // both patches are locked, so one snapshot allows only one
 		return nil, problem.Stale("the VM has yet to follow spec.machine")
@@ -168,18 +174,22 @@ func (m Machine) hasStrategy(strategy virtv1.VirtualMachineRunStrategy) bool {
 	return stored != nil && *stored == strategy
 }
 
-func (m Machine) power() *Write {
-	vm, strategy := m.liveVM(), m.runStrategy()
-	if vm == nil || !m.Owner.Controls(vm) || m.hasStrategy(strategy) {
-		return nil
+func (m Machine) power() (write *Write, p *problem.Problem) {
+	switch vm, strategy := m.liveVM(), m.runStrategy(); {
+	case vm == nil || !m.Owner.Controls(vm) || m.hasStrategy(strategy):
+		return nil, nil
+	case strategy == virtv1.RunStrategyHalted:
+		write, p = m.patchVM("stop the VM", machine.StopPatch(vm), nil)
+	case m.StoredVM == nil:
+		return nil, problem.Stale("the VM has yet to be started")
+	default:
+		patch, err := machine.StartPatch(m.StoredVM, m.AgentImage)
+		write, p = m.patchVM("start the VM", patch, err)
 	}
-	action := "start the VM"
-	if strategy == virtv1.RunStrategyHalted {
-		action = "stop the VM"
+	if write != nil {
+		write.Independent = true
 	}
-	write, _ := m.patchVM(action, machine.PowerPatch(vm, strategy), nil)
-	write.Independent = true
-	return write
+	return write, p
 }
 
 // with returns the objects as these writes left them.
@@ -213,12 +223,17 @@ func (m Machine) Goal() status.Goal {
 	goal := status.Goal{
 		Image: m.Spec.Machine.Image, Mode: m.Spec.AgentMode, WaitFor: m.Spec.WaitFor, Timeout: m.Spec.Timeout,
 		HasUserData: m.Spec.HasUserData(), HasSecretUserData: m.Spec.HasSecretUserData(), PersistentRoot: m.Spec.Machine.Disk != nil,
+		UnreachableAfter: m.Spec.UnreachableAfter,
 	}
 	if m.Secret == nil {
 		return goal
 	}
 	applied := m.Secret.Applied
 	goal.Delivery, goal.TemplateGeneration, goal.Secrets = applied.Delivery, applied.TemplateGeneration, applied.Secrets
+	goal.Warnings = applied.Warnings
+	for i, probe := range m.Spec.AgentProbes(applied.Delivery) {
+		goal.Probes = append(goal.Probes, status.Probe{Name: m.Spec.Probes[i].Name, Probe: probe})
+	}
 	for _, run := range applied.Runs {
 		for _, name := range run.Steps {
 			goal.Steps = append(goal.Steps, status.Step{Run: run.Index, Name: name})

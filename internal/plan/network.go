@@ -75,6 +75,7 @@ func (m Machine) service() (*Write, *problem.Problem) {
 		return &Write{Verb: Delete, Object: &corev1.Service{ObjectMeta: identity(have)}, Action: "delete the Service"}, nil
 	}
 	want := machine.Service(m.Owner, m.Name, m.Spec)
+	want.Spec.Selector = m.selector()
 	write := &Write{Verb: Create, Object: want, Action: "write the Service", Refused: v1alpha1.ReasonInvalidSpec}
 	switch {
 	case m.Service.Problem != nil:
@@ -92,6 +93,24 @@ func (m Machine) service() (*Write, *problem.Problem) {
 	next.Spec.Selector, next.Spec.Ports = want.Spec.Selector, want.Spec.Ports
 	write.Verb, write.Object = Update, next
 	return write, nil
+}
+
+// selector goes by the stored status, whose write brings the next reconcile. So an edit that leaves the Sandbox Ready
+// leaves its endpoint too.
+func (m Machine) selector() map[string]string {
+	return machine.Selector(m.Name, m.Spec, m.Status != nil && m.Status.Phase == v1alpha1.PhaseReady)
+}
+
+// closeService takes the endpoint away when the problem that ended Ready also keeps the Service from being written.
+func (m Machine) closeService(planned []Write) *Write {
+	have := m.Service.Object
+	if have == nil || !m.Owner.Controls(have) || len(m.selector()) <= len(have.Spec.Selector) ||
+		slices.ContainsFunc(planned, func(w Write) bool { _, isService := w.Object.(*corev1.Service); return isService }) {
+		return nil
+	}
+	next := have.DeepCopy()
+	next.Spec.Selector = m.selector()
+	return &Write{Verb: Update, Object: next, Action: "take the Service's endpoint away", Independent: true}
 }
 
 func samePort(a, b corev1.ServicePort) bool {

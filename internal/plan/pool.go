@@ -70,6 +70,11 @@ type PoolPlan struct {
 	requeue Requeue
 }
 
+// OldAgents lists the available spares that cannot run probes.
+func (p PoolPlan) OldAgents() []string {
+	return slices.DeleteFunc(p.Available(), func(name string) bool { return !p.memory.spares[name].oldAgent })
+}
+
 // SpareWrites are the writes for one spare.
 type SpareWrites struct {
 	Name   string
@@ -183,6 +188,10 @@ func (p Pool) planSpares(plan *PoolPlan) (spares []Spare) {
 				hasDefaultDeny, memory.problem = true, cmp.Or(all.problems...)
 				plan.Spares = append(plan.Spares, SpareWrites{m.Name, all.writes})
 			}
+		} else if m.Halted = status.IsInterrupted(memory.status, 1); m.Halted {
+			var all steps
+			all.add(m.power())
+			plan.Spares = append(plan.Spares, SpareWrites{m.Name, all.writes})
 		}
 		built := m.Secret.Applied.Spare
 		memory.Outdated, memory.Attempt = hash != "" && built.TemplateHash != hash, built.Attempt

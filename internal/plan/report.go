@@ -36,6 +36,8 @@ type SandboxMemory struct {
 	awaitsFirstReady bool
 	// measured is the last delivery whose steps went into the metrics.
 	measured int64
+	// position may be gone with its instance before a status has shown it.
+	position status.Position
 }
 
 // Versions are the resourceVersions of the last writes, which the cache may not show yet.
@@ -43,7 +45,9 @@ type Versions struct{ Sandbox, VM, Policy string }
 
 // NewSandboxMemory is for a Sandbox that the manager sees for the first time.
 func NewSandboxMemory(sandbox *v1alpha1.Sandbox, now time.Time) SandboxMemory {
-	return SandboxMemory{UID: sandbox.UID, FirstSeen: now, awaitsFirstReady: sandbox.Status.ObservedGeneration <= 0}
+	return SandboxMemory{
+		UID: sandbox.UID, FirstSeen: now, awaitsFirstReady: sandbox.Status.ObservedGeneration <= 0, position: status.PositionIn(sandbox.Status),
+	}
 }
 
 func (m SandboxMemory) after(done []Write, now time.Time) SandboxMemory {
@@ -118,6 +122,7 @@ func (s Sandbox) Report(o Outcome) SandboxReport {
 		observation.Problem = nil // a request that fails says nothing new about this generation
 	}
 	next, recheck := status.Compute(observation, s.Now)
+	r.Memory.position = observation.NextPosition()
 	for _, p := range problems {
 		r.Requeue.retry(p, next.Phase == v1alpha1.PhaseFailed, failingFor)
 	}
@@ -162,11 +167,12 @@ func (s Sandbox) wasApplied(m Machine) bool {
 	}, settled.Reason)
 }
 
-// pace returns how long next must wait. The answer to an edit and the loss of Ready never do.
+// pace returns how long next must wait. The answer to an edit, the loss of Ready and an interruption never do.
 func (m *SandboxMemory) pace(before, next v1alpha1.SandboxStatus, progressInterval time.Duration, now time.Time) time.Duration {
 	was, is := status.SettledReason(before), status.SettledReason(next)
 	switch {
-	case before.ObservedGeneration != next.ObservedGeneration, before.Phase == v1alpha1.PhaseReady && next.Phase != v1alpha1.PhaseReady:
+	case before.ObservedGeneration != next.ObservedGeneration, before.Phase == v1alpha1.PhaseReady && next.Phase != v1alpha1.PhaseReady,
+		!equality.Semantic.DeepEqual(before.Interruptions, next.Interruptions):
 		return 0
 	case was == "" && is == "":
 		return min(m.statusWritten.Add(progressInterval).Sub(now), burstMemory)

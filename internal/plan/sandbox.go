@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/utils/ptr"
 
 	"sandbar.dev/sandbar/api/v1alpha1"
 	virtv1 "sandbar.dev/sandbar/internal/kubevirt"
@@ -63,6 +64,7 @@ func (s Sandbox) request(c choice) (machine.Request, bool) {
 	request := machine.Request{
 		Name: c.VirtualMachine, Sandbox: s.Object, Template: s.Sources.Template, Limit: s.UserDataLimit, Now: s.Now,
 		AgentKeys: s.Keys.Agent, ClientKeys: s.Keys.Client,
+		Starting: s.starting(), TimedOut: status.SettledReason(s.Object.Status) == v1alpha1.ReasonTimeout,
 	}
 	if c.action == update {
 		request.Previous = c.secret.Content
@@ -76,9 +78,14 @@ func (s Sandbox) Machine() Machine {
 	m := s.machine(c.VirtualMachine, s.ownSecret())
 	if request, builds := s.request(c); builds && s.Sources.Problem == nil {
 		m.Spec = request.Spec()
-		m.Halted = s.lifetime(m).Halted()
+		m.Halted = s.halted(m)
 	}
 	return m
+}
+
+// NeedsProbes reports whether only a spare whose agent runs probes will do. Those of the template are in its hash.
+func (s Sandbox) NeedsProbes() bool {
+	return s.Object.Spec.Readiness != nil && len(ptr.Deref(s.Object.Spec.Readiness.Probes, nil)) > 0
 }
 
 // IsNew reports whether the VM is about to be named for the first time, so that none of its objects can exist.
@@ -108,8 +115,19 @@ func (s Sandbox) machine(name string, secret *Secret) Machine {
 	if before := s.Object.Status; template == nil && s.Object.Spec.TemplateRef != nil && m.Spec.TTL == 0 && before.ExpiresAt != nil {
 		m.Spec.TTL = before.ExpiresAt.Sub(before.StartedAt.Time)
 	}
-	m.Halted = s.lifetime(m).Halted()
+	m.Halted, m.Status = s.halted(m), &s.Object.Status
+	m.Overdue = status.IsOverdue(s.Object.Status, s.Object.Generation, m.Spec.Timeout, s.Now)
 	return m
+}
+
+func (s Sandbox) halted(m Machine) bool {
+	return s.lifetime(m).Halted() || status.IsInterrupted(s.Object.Status, s.Object.Generation)
+}
+
+// starting reports whether the Sandbox was stopped or had expired, and is now to run.
+func (s Sandbox) starting() bool {
+	wasHalted := slices.Contains([]v1alpha1.Phase{v1alpha1.PhaseStopping, v1alpha1.PhaseStopped, v1alpha1.PhaseExpired}, s.Object.Status.Phase)
+	return wasHalted && !s.Bound().Halted
 }
 
 // Bound returns the VM that the status names. One that is not the Sandbox's yet counts as absent.
@@ -148,7 +166,7 @@ func (s Sandbox) Plan() SandboxPlan {
 	case doubt != nil:
 		// Without the template in the Secret, the ttl is a guess, and a stop can discard the root.
 		if all.add(nil, doubt); s.Object.Spec.PowerState == v1alpha1.PowerStopped && !doubt.IsStale() {
-			all.add(m.power(), nil)
+			all.add(m.power())
 		}
 		return s.planOf(all)
 	case c.action == giveUp:
@@ -253,7 +271,7 @@ func (s Sandbox) bind(binding status.Binding, applied *machine.Applied) *Write {
 	m.Secret, m.Objects = nil, Objects{}
 	observation := s.observation(m)
 	observation.Binding, observation.Machine.Off = binding, false // a VM that is adopted may well be running
-	observation.Previous.VirtualMachineUID, observation.Previous.Instance = "", ""
+	observation.Previous.VirtualMachineUID, observation.Previous.Instance, observation.Position = "", "", status.Position{}
 	next, _ := status.Compute(observation, s.Now)
 	write := s.writeStatus(next)
 	write.Action, write.Because, write.Routine = "bind the Sandbox to VM "+binding.VirtualMachine, binding.ColdStartReason, false
@@ -268,7 +286,7 @@ func (s Sandbox) observation(m Machine) status.Observation {
 	}
 	return status.Observation{
 		Generation: s.Object.Generation, Previous: s.Object.Status, Binding: s.binding(),
-		Lifetime: s.lifetime(m), Goal: m.Goal(), Machine: state,
+		Lifetime: s.lifetime(m), Goal: m.Goal(), Machine: state, Position: s.Memory.position,
 	}
 }
 

@@ -2,11 +2,13 @@ package plan
 
 import (
 	"cmp"
+	"slices"
 	"time"
 
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"sandbar.dev/sandbar/agent"
 	"sandbar.dev/sandbar/api/v1alpha1"
 	"sandbar.dev/sandbar/internal/machine"
 	"sandbar.dev/sandbar/internal/problem"
@@ -29,6 +31,9 @@ type spareMemory struct {
 	problem *problem.Problem
 	// foundLate is set when its deadline had passed before this manager saw it, so that it may have been Ready once.
 	foundLate bool
+	position  status.Position
+	// oldAgent is set when its agent cannot run probes.
+	oldAgent bool
 }
 
 // standIn is the Sandbox that a spare is built as.
@@ -46,7 +51,11 @@ func (p Pool) Machine(spare SpareSnapshot) Machine {
 	if spec.WaitFor != v1alpha1.WaitBootstrap { // a spare is bootstrapped, even if its Sandbox will wait for less
 		spec.WaitFor = v1alpha1.WaitAuto
 	}
-	return Machine{Environment: p.Environment, Name: secret.Name, Owner: machine.SpareOwner(p.Object, secret), Spec: spec, Secret: secret, Objects: spare.Objects}
+	stored := p.Memory.spares[secret.Name].status
+	return Machine{
+		Environment: p.Environment, Name: secret.Name, Owner: machine.SpareOwner(p.Object, secret), Spec: spec, Secret: secret, Objects: spare.Objects,
+		Halted: status.IsInterrupted(stored, 1), Overdue: status.IsOverdue(stored, 1, spec.Timeout, p.Now),
+	}
 }
 
 // recall returns what is known of a spare. A restart of the manager gives it no new deadline, and does not forgive a failure.
@@ -83,11 +92,13 @@ func (p Pool) judge(m Machine, guest status.Guest) (spareMemory, time.Time) {
 	case trouble.HasClass(problem.Transient): // a request that fails says nothing new about its guest
 		trouble = nil
 	}
-	var recheck time.Time
-	memory.status, recheck = status.Compute(status.Observation{
+	observation := status.Observation{
 		Generation: 1, Previous: memory.status, Binding: status.Binding{VirtualMachine: m.Name},
-		Goal: m.Goal(), Machine: m.State(), Guest: guest, Problem: trouble,
-	}, p.Now)
+		Goal: m.Goal(), Machine: m.State(), Guest: guest, Problem: trouble, Position: memory.position,
+	}
+	next, recheck := status.Compute(observation, p.Now)
+	memory.status, memory.position = next, observation.NextPosition()
+	memory.oldAgent = !slices.Contains(guest.Status.Features, agent.FeatureProbes)
 	ready := meta.FindStatusCondition(memory.status.Conditions, v1alpha1.ConditionReady)
 	state := memory.nextState(ready.Reason)
 	if m.Instance != nil && m.Instance.Status.EvacuationNodeName != "" { // to replace it is quick, and a migration may never end

@@ -24,6 +24,8 @@ type Delivery struct {
 	Runs []Run
 	// Secrets are texts to hide in failure messages. None is empty or holds a line break.
 	Secrets []string
+	// EndsRunningTry has a try of an earlier delivery ended even if this one has the same step.
+	EndsRunningTry bool
 }
 
 // Run is one recipe.

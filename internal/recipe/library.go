@@ -6,6 +6,8 @@ import (
 	"regexp"
 	"strings"
 	"sync"
+
+	"sandbar.dev/sandbar/internal/bootlog"
 )
 
 // ReadyReport is the text of grain-ready-report, which belongs at ReadyReportPath with mode 0755.
@@ -20,6 +22,14 @@ const ReadyReportPath = "/usr/local/bin/grain-ready-report"
 //
 //go:embed programs/checkout.sh
 var checkoutProgram string
+
+// cloudInitReader is a program for awk, which prints what bootlog finds in cloud-init's log of the last boot.
+const cloudInitReader = `/` + bootlog.BootStart + `/ { dropped = bad = power = "" }
+/[[]DEBUG]: ` + bootlog.PowerState + `/ { power = "power_state" }
+!/[[](WARNING|ERROR)]: / || index($0, "` + bootlog.OwnBoothook + `") { next }
+/]: ` + bootlog.BadYAML + `/ { bad = "yes" }
+$0 ~ "]: ` + bootlog.DroppedPart + `" && (bad || !/` + bootlog.EmptyPart + `$/) { dropped = "dropped" }
+END { print dropped, power }`
 
 //go:embed lib/*.sh
 var libraryFiles embed.FS

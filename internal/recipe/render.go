@@ -57,13 +57,16 @@ func (s *script) call(name string, args ...string) string {
 
 func (s *script) describe() {
 	d := s.delivery
-	var plan strings.Builder
+	var plan, definitions strings.Builder
 	var table []string
 	for _, run := range d.Runs {
+		env := contentDigest(Run{Env: run.Env})
 		for _, step := range run.Steps {
 			id, n := stepID(run, step), strconv.Itoa(len(table)+1)
 			fmt.Fprintln(&plan, journal.StepLine(run.Index, id, step.Name))
-			table = append(table, assign("id_"+n, id)+" "+assign("watch_"+n, watched(run, step)))
+			definition := definitionDigest(env, step)
+			fmt.Fprintf(&definitions, " %s:%s", id, definition)
+			table = append(table, assign("id_"+n, id)+" "+assign("watch_"+n, watched(run, step))+" "+assign("definition_"+n, definition))
 		}
 	}
 	// An empty line would end the list, and a shell variable holds no NUL.
@@ -83,7 +86,10 @@ func (s *script) describe() {
 		assign("longest_secret", strconv.Itoa(longestSecret)),
 		assign("default_key_ids", keyIDs(d.SSHAuthorizedKeys)),
 		assign("ready_report", ReadyReport),
+		assign("cloud_init_reader", cloudInitReader),
+		assign("ends_running_try", flag(d.EndsRunningTry)),
 		assign("plan", plan.String()),
+		assign("definitions", definitions.String()),
 		assign("step_count", strconv.Itoa(len(table))),
 	}, table...)...)
 }
@@ -170,6 +176,12 @@ func runDigest(run Run, step Step) string {
 		parts = append(parts, name, env[name])
 	}
 	return digest(parts...)
+}
+
+// definitionDigest changes with an edit that makes it pointless to wait for a running try of the step.
+func definitionDigest(envDigest string, step Step) string {
+	step.Message, step.Watch = "", nil
+	return digest(envDigest, contentDigest(Run{Steps: []Step{step}}))[:16]
 }
 
 // watched returns "all", or the ids of the steps whose marks trigger this one, each between spaces.

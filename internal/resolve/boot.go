@@ -1,6 +1,10 @@
 package resolve
 
 import (
+	"errors"
+	"fmt"
+	"strings"
+
 	"sandbar.dev/sandbar/api/v1alpha1"
 	"sandbar.dev/sandbar/internal/cloudinit"
 )
@@ -10,14 +14,16 @@ type Boot struct {
 	TemplateUserData, UserData, NetworkData []byte
 }
 
+var userDataFields = [2]string{"the template's userData", "userData"}
+
 // Boot reads the user-data and network data.
 func (s Spec) Boot(values Values) (Boot, error) {
 	var boot Boot
 	var err error
-	if boot.TemplateUserData, err = document(values, s.UserData[0], "the template's userData", cloudinit.Clean); err != nil {
+	if boot.TemplateUserData, err = document(values, s.UserData[0], userDataFields[0], cloudinit.Clean); err != nil {
 		return Boot{}, err
 	}
-	if boot.UserData, err = document(values, s.UserData[1], "userData", cloudinit.Clean); err != nil {
+	if boot.UserData, err = document(values, s.UserData[1], userDataFields[1], cloudinit.Clean); err != nil {
 		return Boot{}, err
 	}
 	boot.NetworkData, err = document(values, s.NetworkData, "networkData", cloudinit.CleanNetwork)
@@ -27,27 +33,50 @@ func (s Spec) Boot(values Values) (Boot, error) {
 // HasUserData reports whether the user gave cloud-init anything to do.
 func (s Spec) HasUserData() bool { return s.UserData[0] != nil || s.UserData[1] != nil }
 
-// HasSecretUserData reports whether any of it came from a Secret.
+// HasSecretUserData reports whether any of cloud-init's input came from a Secret.
 func (s Spec) HasSecretUserData() bool {
-	return fromSecret(value(s.UserData[0]).ValueFrom) || fromSecret(value(s.UserData[1]).ValueFrom)
+	return fromSecret(value(s.UserData[0]).ValueFrom) || fromSecret(value(s.UserData[1]).ValueFrom) || fromSecret(value(s.NetworkData).ValueFrom)
+}
+
+// maxWarnings is for each of the two user-data.
+const maxWarnings = 3
+
+// UserDataWarnings says what is suspect in the user-data, which Boot has accepted.
+func (s Spec) UserDataWarnings(values Values) (warnings []string) {
+	for i, source := range s.UserData {
+		text, _ := documentText(values, source, userDataFields[i])
+		findings := cloudinit.Lint(text)
+		for n, finding := range findings[:min(len(findings), maxWarnings)] {
+			warning := userDataFields[i] + ": " + finding.Text(!fromSecret(source.ValueFrom))
+			if more := len(findings) - maxWarnings; n == maxWarnings-1 && more > 0 {
+				warning += fmt.Sprintf(" (and %d more)", more)
+			}
+			warnings = append(warnings, warning)
+		}
+	}
+	return warnings
 }
 
 func fromSecret(source *v1alpha1.ValueSource) bool { return value(source).SecretKeyRef != nil }
 
+func documentText(values Values, document *v1alpha1.Document, field string) ([]byte, error) {
+	if source := value(document).ValueFrom; source != nil {
+		return values.read(source, field)
+	}
+	return []byte(value(document).Value), nil
+}
+
 func document(values Values, document *v1alpha1.Document, field string, clean func([]byte) ([]byte, error)) ([]byte, error) {
-	if document == nil {
-		return nil, nil
+	text, err := documentText(values, document, field)
+	if document == nil || err != nil {
+		return nil, err
 	}
-	text := []byte(document.Value)
-	if document.ValueFrom != nil {
-		var err error
-		if text, err = values.read(document.ValueFrom, field); err != nil {
-			return nil, err
-		}
+	if text, err = clean(text); err == nil {
+		return text, nil
 	}
-	text, err := clean(text)
-	if err != nil {
-		return nil, ClassOf(document.ValueFrom != nil).New(v1alpha1.ReasonInvalidUserData, "%s: %v", field, err)
+	cause := err.Error()
+	if finding, ok := errors.AsType[cloudinit.Finding](err); ok {
+		cause = strings.Replace(cause, finding.Error(), finding.Text(!fromSecret(document.ValueFrom)), 1)
 	}
-	return text, nil
+	return nil, ClassOf(document.ValueFrom != nil).New(v1alpha1.ReasonInvalidUserData, "%s: %s", field, cause)
 }

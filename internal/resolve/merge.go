@@ -18,6 +18,7 @@ const (
 	defaultCPUs    = 1
 	defaultMemory  = "1Gi"
 	defaultTimeout = 10 * time.Minute
+	defaultSilence = 15 * time.Second
 )
 
 // Spec is a Sandbox's spec laid over its template's, with defaults filled in. References are not read yet.
@@ -32,6 +33,8 @@ type Spec struct {
 	ReadyName         string
 	WaitFor           v1alpha1.WaitMode
 	Timeout           time.Duration
+	Probes            []v1alpha1.Probe
+	UnreachableAfter  time.Duration
 	Network           v1alpha1.Network
 	// TTL is 0 for a Sandbox that never expires.
 	TTL      time.Duration
@@ -53,6 +56,8 @@ func Merge(name string, template *v1alpha1.Blueprint, own v1alpha1.Blueprint) Sp
 		ReadyName:         cmp.Or(value(own.Recipe).ReadyName, value(base.Recipe).ReadyName, name),
 		WaitFor:           cmp.Or(ownReadiness.WaitFor, baseReadiness.WaitFor, v1alpha1.WaitAuto),
 		Timeout:           cmp.Or(ownReadiness.Timeout, baseReadiness.Timeout).Or(defaultTimeout),
+		Probes:            mergeByName(value(baseReadiness.Probes), value(ownReadiness.Probes), func(p v1alpha1.Probe) string { return p.Name }),
+		UnreachableAfter:  cmp.Or(ownReadiness.UnreachableAfter, baseReadiness.UnreachableAfter).Or(defaultSilence),
 		Network:           mergeNetwork(value(base.Network), value(own.Network)),
 		TTL:               cmp.Or(ownLifetime.TTL, baseLifetime.TTL).Or(0),
 		OnExpiry:          cmp.Or(ownLifetime.OnExpiry, baseLifetime.OnExpiry, v1alpha1.ExpiryStop),
@@ -126,6 +131,8 @@ func mergeNetwork(base, own v1alpha1.Network) v1alpha1.Network {
 		Egress:    cmp.Or(own.Egress, base.Egress, v1alpha1.EgressInternet),
 		AllowTo:   slices.Concat(base.AllowTo, own.AllowTo),
 		AllowFrom: slices.Concat(base.AllowFrom, own.AllowFrom),
+
+		PublishNotReadyAddresses: cmp.Or(own.PublishNotReadyAddresses, base.PublishNotReadyAddresses),
 	}
 }
 

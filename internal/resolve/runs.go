@@ -15,13 +15,14 @@ import (
 	"sandbar.dev/sandbar/internal/cloudinit"
 	"sandbar.dev/sandbar/internal/problem"
 	"sandbar.dev/sandbar/internal/recipe"
+	"sandbar.dev/sandbar/internal/redact"
 )
 
 const (
 	// scriptStep is the name of the step that recipe.script stands for.
 	scriptStep = "script"
-	// minSecret keeps a value such as "1" or "yes" from blotting out every message.
-	minSecret = 4
+	// maxLegacyText is the size up to which a value that is not UTF-8 is taken for text in another encoding.
+	maxLegacyText = 4 << 10
 )
 
 // gitKeys are the keys of a Secret that gitLogin reads.
@@ -51,6 +52,8 @@ func (s Spec) Runs(values Values) (runs []recipe.Run, secrets []string, err erro
 		env = mergeByName(env, r.env(source.Env, field), func(e v1alpha1.EnvVar) string { return e.Name })
 		if hasSteps(source) {
 			runs = append(runs, recipe.Run{Index: int32(index), Env: env, Steps: r.steps(source, field)})
+		} else if len(runs) > 0 && len(source.Env) > 0 { // probes have the env of the last run
+			runs = append(runs, recipe.Run{Index: int32(index), Env: env})
 		}
 	}
 	if r.err == nil {
@@ -101,8 +104,11 @@ func (r *reader) read(source *v1alpha1.ValueSource, user string) string {
 }
 
 func (r *reader) hide(secret string) {
-	for line := range strings.FieldsFuncSeq(secret, func(c rune) bool { return c == '\n' || c == '\r' || c == 0 }) {
-		if line = strings.TrimSpace(line); len(line) < minSecret || !utf8.ValidString(line) || r.secrets[line] {
+	ends := func(c rune) bool {
+		return c == '\n' || c == '\r' || c == 0 || c == utf8.RuneError && len(secret) <= maxLegacyText
+	}
+	for line := range strings.FieldsFuncSeq(secret, ends) {
+		if line = strings.TrimSpace(line); len(line) < redact.MinLength || !utf8.ValidString(line) || r.secrets[line] {
 			continue
 		}
 		r.secrets[strings.Clone(line)] = true // or it would keep the whole value in memory

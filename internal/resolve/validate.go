@@ -41,6 +41,7 @@ func (s Spec) Validate() error {
 	return cmp.Or(
 		validateImage(s.Machine.Image),
 		s.validateAgent(),
+		s.validateProbes(),
 		validateVolumes(s.Machine.Volumes),
 		validatePorts(s.Network.Ports),
 		validatePodKeys("labels", s.Machine.PodMetadata.Labels),

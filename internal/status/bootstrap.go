@@ -122,7 +122,8 @@ func (o Observation) awaitedDelivery(journal *agent.Recipe, text filter) string 
 	}
 	for _, step := range journal.Steps {
 		if step.State == agent.StepRunning && journal.State == agent.StateRunning {
-			return fmt.Sprintf("the new recipe starts when step %q of the previous one ends", text.line(step.Name, maxWord))
+			return fmt.Sprintf("the new recipe starts when step %q of the previous one ends; "+
+				"if the edit changed or dropped it, it is ended after 30s, once it holds no package manager's lock", text.line(step.Name, maxWord))
 		}
 	}
 	return "waiting for the recipe to start"

@@ -65,6 +65,8 @@ func (o Observation) machineRunning(status v1alpha1.SandboxStatus) metav1.Condit
 	case o.Lifetime.Halted():
 		v := o.judgeHalt()
 		return condition(v1alpha1.ConditionMachineRunning, false, v.reason, v.message)
+	case IsInterrupted(status, o.Generation):
+		return condition(v1alpha1.ConditionMachineRunning, false, "Halted", "the VM is halted until an edit or a retry")
 	case !machine.Running:
 		return condition(v1alpha1.ConditionMachineRunning, false, machine.Reason, machine.Message)
 	}

@@ -1,6 +1,9 @@
 package status
 
-import "sandbar.dev/sandbar/agent"
+import (
+	"sandbar.dev/sandbar/agent"
+	"sandbar.dev/sandbar/internal/bootlog"
+)
 
 // Contact is whether something in a guest answers.
 type Contact int
@@ -24,6 +27,11 @@ type Guest struct {
 	Trouble string
 	// Status is the agent's last word, while it is Up. An External agent fills in only Health.
 	Status agent.Status
+	// LastWords is the reply in which the agent said that it was stopping, until it is Up again.
+	LastWords *agent.Status
+	// Console is read only while the guest does not answer. ReadingConsole is set while a Timeout should wait for it.
+	Console        bootlog.Console
+	ReadingConsole bool
 	// DeliveryError says why the guest did not take the script.
 	DeliveryError string
 	SSH           Contact

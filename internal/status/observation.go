@@ -4,6 +4,7 @@ package status
 import (
 	"time"
 
+	"sandbar.dev/sandbar/agent"
 	"sandbar.dev/sandbar/api/v1alpha1"
 	"sandbar.dev/sandbar/internal/problem"
 )
@@ -22,6 +23,8 @@ type Observation struct {
 	Machine Machine
 	// Guest is about Machine.Instance, and counts only while that runs.
 	Guest Guest
+	// Position is what NextPosition last returned.
+	Position Position
 }
 
 // Binding says which VM is the Sandbox's, and how it came to be.
@@ -35,15 +38,26 @@ type Goal struct {
 	Mode    v1alpha1.AgentMode
 	WaitFor v1alpha1.WaitMode
 	Timeout time.Duration
+	// UnreachableAfter is the silence that ends Ready.
+	UnreachableAfter time.Duration
 	// Delivery is the number of the current script, or 0. A script without Steps brings only keys and a hostname.
 	Delivery int64
 	Steps    []Step
+	Probes   []Probe
 
 	HasUserData, HasSecretUserData bool
 	PersistentRoot                 bool
 	TemplateGeneration             int64
 	// Secrets are texts to redact.
 	Secrets []string
+	// Warnings are what is suspect in the user-data.
+	Warnings []string
+}
+
+// Probe is one that the guest must pass.
+type Probe struct {
+	Name string
+	agent.Probe
 }
 
 // Step names one step of the goal.

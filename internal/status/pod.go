@@ -14,7 +14,10 @@ import (
 )
 
 // The containers of KubeVirt's pod that run the guest, and that print its console.
-const computeContainer, consoleContainer = "compute", "guest-console-log"
+const (
+	computeContainer = "compute"
+	ConsoleContainer = "guest-console-log"
+)
 
 // AddressOf prefers IPv4, which every guest gets by DHCP.
 func AddressOf(pod *corev1.Pod) (address string) {
@@ -98,7 +101,7 @@ func containerFailure(name string, state *corev1.ContainerStateTerminated) strin
 	switch message := strings.TrimSpace(state.Message); {
 	case state.Reason == "OOMKilled":
 		return failure + ": the pod needs more memory than its limit allows or its node has left"
-	case name == consoleContainer && state.Reason != "StartError": // the message is the end of its log, where a step may have printed a Secret
+	case name == ConsoleContainer && state.Reason != "StartError": // the message is the end of its log, where a step may have printed a Secret
 		return failure
 	case strings.Contains(message, "/container-disk-binary/"):
 		return failure + ": KubeVirt's ImageVolume feature gate is on, and the node mounts no image volumes: " + message

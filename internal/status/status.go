@@ -29,7 +29,8 @@ func Compute(o Observation, now time.Time) (status v1alpha1.SandboxStatus, reche
 	if o.Guest.Agent == Up {
 		b = o.readBootstrap()
 	}
-	v := o.judge(b)
+	interruptions := o.interruptions()
+	v := o.judge(b, interruptions)
 
 	status = v1alpha1.SandboxStatus{
 		ObservedGeneration: o.Generation,
@@ -41,13 +42,15 @@ func Compute(o Observation, now time.Time) (status v1alpha1.SandboxStatus, reche
 		UserDataRan:        o.Guest.Status.UserDataRan,
 		IP:                 o.Machine.IP,
 		LastTermination:    last,
-		Warnings:           o.Machine.Warnings,
+		Interruptions:      interruptions,
+		Warnings:           o.warnings(),
 		StartedAt:          o.Lifetime.StartedAt,
 		ExpiresAt:          o.Lifetime.ExpiresAt,
 	}
 	o.trackInstance(&status)
 	o.trackAttempt(&status, v, now)
 	o.showGuest(&status, b)
+	o.showInterruptions(&status, v)
 
 	recheck = o.expiry()
 	if v.outcome == waiting {
@@ -72,6 +75,12 @@ func Compute(o Observation, now time.Time) (status v1alpha1.SandboxStatus, reche
 	return status, recheck
 }
 
+// IsOverdue reports whether a status is about this generation, and is still not Ready at its deadline.
+func IsOverdue(status v1alpha1.SandboxStatus, generation int64, timeout time.Duration, now time.Time) bool {
+	return status.ObservedGeneration == generation && status.Phase != v1alpha1.PhaseReady &&
+		status.AttemptStartedAt != nil && !now.Before(status.AttemptStartedAt.Add(timeout))
+}
+
 func (o Observation) expiry() time.Time {
 	if o.Lifetime.ExpiresAt == nil || o.Lifetime.Expired {
 		return time.Time{}
@@ -85,7 +94,7 @@ func (o Observation) unchanged() bool {
 }
 
 // awaitsFirstPoll reports whether a manager that has just started knows less than the status does. A guest that was
-// answering then gets the whole silence limit to answer again.
+// answering then gets the whole silence limit to answer again. A Timeout also waits for the console.
 func (o Observation) awaitsFirstPoll() bool {
 	was := func(condition string) bool { return meta.IsStatusConditionTrue(o.Previous.Conditions, condition) }
 	if !o.unchanged() || !o.Machine.Running || o.Lifetime.Halted() || !was(v1alpha1.ConditionMachineRunning) {
@@ -94,7 +103,7 @@ func (o Observation) awaitsFirstPoll() bool {
 	undecided := func(contact Contact, wasUp bool) bool {
 		return contact == Untried || contact == Trying && wasUp
 	}
-	return o.Goal.Mode != v1alpha1.AgentNone && undecided(o.Guest.Agent, was(v1alpha1.ConditionAgentConnected)) ||
+	return o.Guest.ReadingConsole && o.Problem == nil || o.Goal.Mode != v1alpha1.AgentNone && undecided(o.Guest.Agent, was(v1alpha1.ConditionAgentConnected)) ||
 		o.Goal.WaitsForSSH() && undecided(o.Guest.SSH, was(v1alpha1.ConditionReady))
 }
 

@@ -1,11 +1,11 @@
 package status
 
 import (
-	"cmp"
 	"regexp"
-	"slices"
 	"strings"
 	"unicode"
+
+	"sandbar.dev/sandbar/internal/redact"
 )
 
 // The most bytes that a text may have in a status.
@@ -14,8 +14,6 @@ const (
 	maxLine    = 512
 	maxDetails = 4096
 )
-
-const redacted = "[redacted]"
 
 // escapes matches terminal control sequences whole, so that "[31m" is not left behind.
 var escapes = regexp.MustCompile(`\x1b\[[0-?]*[ -/]*[@-~]|\x1b\][^\a\x1b\n]*(\a|\x1b\\)`)
@@ -38,20 +36,13 @@ func Clean(text string) string {
 // filter prepares a guest's text for a status. It redacts before it cuts, so that no part of a secret is left.
 type filter struct{ secrets []string }
 
+// redact runs on both sides of Clean, which can join the halves of a secret, and can change one.
 func (f filter) redact(text string) string {
-	text = Clean(text)
-	var found []string
-	for _, secret := range f.secrets {
-		if secret = Clean(secret); secret != "" && strings.Contains(text, secret) {
-			found = append(found, secret)
-		}
+	text = redact.Text(text, f.secrets)
+	if clean := Clean(text); clean != text {
+		text = redact.Text(clean, f.secrets)
 	}
-	slices.SortStableFunc(found, func(a, b string) int { return cmp.Compare(len(b), len(a)) })
-	var pairs []string
-	for _, secret := range found {
-		pairs = append(pairs, secret, redacted)
-	}
-	return strings.TrimSpace(strings.NewReplacer(pairs...).Replace(text))
+	return strings.TrimSpace(text)
 }
 
 func (f filter) details(text string) string { return cut(f.redact(text), maxDetails) }
@@ -69,8 +60,9 @@ func cut(text string, limit int) string {
 }
 
 // headline is a message in one line, for a column of kubectl get. Where the first line introduces a step's output, the
-// last line of that is what usually says why.
+// last line of that is what usually says why. An empty line ends the output.
 func headline(message string) string {
+	message, _, _ = strings.Cut(message, "\n\n")
 	line, rest, _ := strings.Cut(message, "\n")
 	if strings.HasSuffix(line, ":") {
 		line += " " + strings.TrimSpace(rest[strings.LastIndex(rest, "\n")+1:])

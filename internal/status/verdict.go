@@ -3,7 +3,6 @@ package status
 import (
 	"cmp"
 	"fmt"
-	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -46,12 +45,14 @@ func fail(reason, message string) verdict {
 }
 
 // judge goes up the layers, and stops at the first that is not in order.
-func (o Observation) judge(b bootstrap) verdict {
+func (o Observation) judge(b bootstrap, interruptions *v1alpha1.Interruptions) verdict {
 	switch machine := o.Machine; {
 	case o.Problem != nil:
 		return judgeProblem(o.Problem)
 	case o.Lifetime.Halted():
 		return o.judgeHalt()
+	case interruptions != nil && interruptions.Count >= maxInterruptions:
+		return judgeInterruptions(*interruptions)
 	case machine.Rejected:
 		return verdict{waiting, machine.Phase, v1alpha1.ReasonMachineRejected, machine.Message}
 	case !machine.Running:
@@ -87,6 +88,10 @@ func (o Observation) judgeHalt() verdict {
 
 func (o Observation) judgeGuest(b bootstrap) verdict {
 	switch {
+	case o.Guest.Console.UserDataFailed && o.Guest.Agent != Up:
+		return fail(v1alpha1.ReasonUserDataFailed, o.consoleReport())
+	case b.state() == agent.StateFailed && o.partWasDropped():
+		return o.judgeUserData(b)
 	case b.state() == agent.StateFailed:
 		return fail(v1alpha1.ReasonBootstrapFailed, failure(b))
 	case b.stale:
@@ -95,6 +100,8 @@ func (o Observation) judgeGuest(b bootstrap) verdict {
 		return wait(v1alpha1.PhaseWaitingForSSH, "waiting for an SSH banner on port 22")
 	case o.Guest.Agent != Up && (!o.Goal.WaitsForSSH() || o.lastSaidFailed() || o.Binding.Pool != ""):
 		return wait(v1alpha1.PhaseWaitingForAgent, o.agentTrouble())
+	case o.Guest.Status.ShutdownPending && len(o.userDataFailures()) == 0:
+		return wait(v1alpha1.PhaseBootstrapping, "waiting for a shutdown or reboot that is pending in the guest")
 	case o.Binding.Pool != "" && !o.handedOver():
 		return wait(v1alpha1.PhaseBootstrapping, b.summary())
 	case o.Goal.WaitsForSSH():
@@ -102,10 +109,49 @@ func (o Observation) judgeGuest(b bootstrap) verdict {
 	case o.Goal.WaitFor == v1alpha1.WaitAgent:
 		return succeed("the agent answers")
 	}
-	if v := o.judgeUserData(b); v.outcome != ready || o.Goal.WaitFor == v1alpha1.WaitUserData {
+	v := o.judgeUserData(b)
+	if v.outcome != ready || o.Goal.WaitFor == v1alpha1.WaitUserData {
 		return v
 	}
-	return o.judgeBootstrap(b)
+	if len(o.Goal.Probes) > 0 && !slices.Contains(o.Guest.Status.Features, agent.FeatureProbes) {
+		return o.oldAgent("readiness.probes")
+	}
+	if v = o.judgeBootstrap(b); v.outcome != ready {
+		return v
+	}
+	return o.judgeProbes(v)
+}
+
+// oldAgent is judged only once cloud-init is done, since until then the boothook may yet replace the agent.
+func (o Observation) oldAgent(feature string) verdict {
+	root := "which discards its root"
+	if o.Goal.PersistentRoot {
+		root = "which keeps its root"
+	}
+	return fail(v1alpha1.ReasonAgentRequired, fmt.Sprintf(
+		"the guest's agent is from before %s: to give it the current one, stop the Sandbox and start it, %s; or remove %[1]s", feature, root))
+}
+
+// judgeProbes names one that has failed before one that has yet to run.
+func (o Observation) judgeProbes(passed verdict) verdict {
+	v := passed
+	for _, probe := range o.Goal.Probes {
+		var result agent.ProbeResult
+		if at := slices.IndexFunc(o.Guest.Status.Probes, func(r agent.ProbeResult) bool { return r.ID == probe.ID }); at >= 0 {
+			result = o.Guest.Status.Probes[at]
+		}
+		switch {
+		case result.State == agent.StateFailed:
+			message := fmt.Sprintf("probe %q %s", probe.Name, filter{o.Goal.Secrets}.details(cmp.Or(result.Error, "failed")))
+			return verdict{waiting, v1alpha1.PhaseBootstrapping, v1alpha1.ReasonProbeFailed, message}
+		case result.State != agent.StateReady && v.outcome == ready:
+			v = wait(v1alpha1.PhaseBootstrapping, fmt.Sprintf("waiting for the first result of probe %q", probe.Name))
+		}
+	}
+	if v.outcome == ready && len(o.Goal.Probes) > 0 {
+		v.message += ", and the probes pass"
+	}
+	return v
 }
 
 func (o Observation) judgeBootstrap(b bootstrap) verdict {
@@ -153,45 +199,6 @@ func (o Observation) agentTrouble() string {
 	return filter{}.line(cmp.Or(o.Guest.Trouble, "the agent does not answer"), maxLine)
 }
 
-func (o Observation) judgeUserData(b bootstrap) verdict {
-	cloudInit := o.Guest.Status.CloudInit
-	done := cloudInit.Done
-	if o.Goal.Mode == v1alpha1.AgentExternal {
-		done = o.Guest.Status.UserDataRan || o.Goal.WaitFor != v1alpha1.WaitUserData
-	}
-	switch {
-	case len(cloudInit.Errors) > 0:
-		return fail(v1alpha1.ReasonUserDataFailed, o.cloudInitFailure(cloudInit.Errors))
-	case cloudInit.Interrupted && o.Goal.HasUserData:
-		return fail(v1alpha1.ReasonUserDataFailed, "the first boot ended before cloud-init had finished the user-data, and it does not resume: "+
-			"reboot with a recipe step or power_state instead, and create the Sandbox again")
-	case done:
-		return succeed("the user-data ran")
-	case b.state() == agent.StateRunning && o.Goal.WaitFor != v1alpha1.WaitUserData:
-		return wait(v1alpha1.PhaseBootstrapping, b.summary())
-	}
-	return wait(v1alpha1.PhaseWaitingForUserData, "waiting for cloud-init to finish")
-}
-
-// cloudInitModule matches the start of cloud-init's errors, which are Python tuples.
-var cloudInitModule = regexp.MustCompile(`^\('([-_a-z]+)',`)
-
-func (o Observation) cloudInitFailure(failures []string) string {
-	var lines []string
-	for _, text := range failures {
-		module := "an error"
-		if match := cloudInitModule.FindStringSubmatch(text); match != nil {
-			module, text = "module "+match[1], strings.TrimSuffix(text[len(match[0]):], ")")
-		}
-		// cloud-init quotes the user-data in its errors, in pieces that cannot be recognised.
-		if !o.Goal.HasSecretUserData {
-			module += ": " + filter{o.Goal.Secrets}.line(text, maxLine)
-		}
-		lines = append(lines, module)
-	}
-	return cut("cloud-init failed in "+strings.Join(lines, "\nand in "), maxDetails) + "\nsee kubectl sandbox logs --cloud-init"
-}
-
 // deadline is when a wait becomes a failure.
 func (o Observation) deadline(v verdict, attempt time.Time) time.Time {
 	switch {
@@ -213,8 +220,11 @@ func (o Observation) overdue(v verdict, last *v1alpha1.Termination) verdict {
 	if o.Machine.Running { // a guest that keeps dying is mostly seen while it boots again
 		message = withTermination(message, last)
 	}
-	if v.phase == v1alpha1.PhaseWaitingForAgent && o.Goal.Mode == v1alpha1.AgentManaged {
-		message += "\ncheck on the VM's console that the guest is alive, and that cloud-init ran and installed the agent with its keys"
+	if awaited := o.Guest.Status.CloudInit.Awaited; awaited != "" && v.phase == v1alpha1.PhaseWaitingForUserData {
+		message += "; it is waiting for " + filter{o.Goal.Secrets}.line(awaited, maxLine)
+	}
+	if o.Guest.Console.Finding != "" {
+		message += "; " + o.consoleReport()
 	}
 	return fail(v1alpha1.ReasonTimeout, message)
 }

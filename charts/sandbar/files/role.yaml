@@ -8,6 +8,7 @@ rules:
   - ""
   resources:
   - configmaps
+  - pods/log
   verbs:
   - get
 - apiGroups:

@@ -11,7 +11,8 @@ import (
 	"syscall"
 )
 
-const defaultPath = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin:/snap/bin"
+// DefaultPath is the PATH of commands.
+const DefaultPath = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin:/snap/bin"
 
 // account is a line of /etc/passwd. os/user does not give the shell.
 type account struct {
@@ -62,7 +63,7 @@ func (a account) credential() (*syscall.Credential, error) {
 
 // environment holds nothing of the agent's own.
 func (a account) environment() []string {
-	return []string{"PATH=" + defaultPath, "HOME=" + a.home, "USER=" + a.name, "LOGNAME=" + a.name, "SHELL=" + a.shell, "LANG=C.UTF-8"}
+	return []string{"PATH=" + DefaultPath, "HOME=" + a.home, "USER=" + a.name, "LOGNAME=" + a.name, "SHELL=" + a.shell, "LANG=C.UTF-8"}
 }
 
 // resolve takes a relative path from the home directory, or from / for an account without one. It keeps a trailing

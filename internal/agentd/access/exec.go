@@ -49,6 +49,13 @@ func serveExec(w http.ResponseWriter, r *http.Request) {
 		refuse(w, err)
 		return
 	}
+	if !streams.terminal && query.Get("input") != "none" {
+		if streams.keeper, err = keepOpen(streams.input); err != nil {
+			streams.close()
+			refuse(w, err)
+			return
+		}
+	}
 	out := startFrames(w)
 	code := run(r.Context(), cmd, streams, r.Body, out)
 	_ = out.Send(frame.End, []byte{byte(code)}) // nobody is left to tell
@@ -102,17 +109,22 @@ func lookPath(cmd *exec.Cmd) (string, error) {
 
 // run returns the exit code, after all of the command's output has been sent.
 func run(ctx context.Context, cmd *exec.Cmd, streams *streams, in io.Reader, out *frame.Writer) int {
-	err := startUnshielded(cmd)
+	err := StartUnshielded(cmd)
 	closeAll(streams.child)
-	defer streams.input.Close()
 	if err != nil {
-		for _, file := range streams.outputs {
-			file.Close()
-		}
+		streams.close()
 		return reportStartFailure(cmd, err, out)
 	}
-	defer context.AfterFunc(ctx, func() { streams.end(cmd.Process.Pid) })()
-	go streams.feed(in)
+	streams.keeper.watch(cmd.Process.Pid)
+	ctx, lost := context.WithCancel(ctx)
+	defer lost()
+	stop := context.AfterFunc(ctx, func() { streams.end(cmd.Process.Pid) })
+	defer func() {
+		if stop() {
+			streams.endInput()
+		}
+	}()
+	go streams.feed(in, lost)
 
 	exited, markExited := context.WithCancel(context.Background())
 	var relays sync.WaitGroup
@@ -146,9 +158,9 @@ func catchIgnoredSignals() {
 
 var shield sync.Mutex
 
-// startUnshielded keeps the command from inheriting the agent's shield against the out-of-memory killer. Lowering it
+// StartUnshielded keeps the command from inheriting the agent's shield against the out-of-memory killer. Lowering it
 // in the child afterwards would miss what the child had started by then. Where the file cannot be used, there is no shield.
-func startUnshielded(cmd *exec.Cmd) error {
+func StartUnshielded(cmd *exec.Cmd) error {
 	const path = "/proc/self/oom_score_adj"
 	shield.Lock()
 	defer shield.Unlock()

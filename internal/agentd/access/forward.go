@@ -19,7 +19,7 @@ func serveForward(w http.ResponseWriter, r *http.Request) {
 		refuse(w, fmt.Errorf("port: %w", err))
 		return
 	}
-	conn, err := dialLoopback(r.Context(), uint16(port))
+	conn, err := DialLoopback(r.Context(), uint16(port))
 	if err != nil {
 		refuse(w, fmt.Errorf("nothing answers on port %d of the guest's loopback: %w", port, err))
 		return
@@ -41,7 +41,8 @@ func serveForward(w http.ResponseWriter, r *http.Request) {
 	}
 }
 
-func dialLoopback(ctx context.Context, port uint16) (*net.TCPConn, error) {
+// DialLoopback tries IPv4, and then IPv6.
+func DialLoopback(ctx context.Context, port uint16) (*net.TCPConn, error) {
 	dial := func(ip netip.Addr) (*net.TCPConn, error) {
 		return new(net.Dialer).DialTCP(ctx, "tcp", netip.AddrPort{}, netip.AddrPortFrom(ip, port))
 	}

@@ -5,8 +5,11 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
+	"maps"
 	"os"
 	"os/exec"
+	"slices"
 	"strconv"
 	"syscall"
 	"time"
@@ -33,6 +36,19 @@ type streams struct {
 	terminal bool
 	// child holds the other ends, to be closed once the command has them.
 	child []*os.File
+	// keeper is nil for a terminal, and for a command that has no input.
+	keeper *keeper
+}
+
+func (s *streams) close() {
+	closeAll(slices.AppendSeq(s.child, maps.Values(s.outputs)))
+	s.endInput()
+}
+
+// endInput lets the command read to the end of its input.
+func (s *streams) endInput() {
+	s.keeper.release()
+	s.input.Close()
 }
 
 // attach gives cmd a terminal when size is set, as "80x24", and otherwise three pipes. The user owns them, or
@@ -105,15 +121,19 @@ func resize(master *os.File, columns, rows uint16) {
 
 // feed passes on the client's input. A pipe is closed only by an End frame, so that a command cannot take the input
 // of a lost client for complete.
-func (s *streams) feed(body io.Reader) {
+func (s *streams) feed(body io.Reader, lost func()) {
 	in := frame.NewReader(body, func(kind frame.Kind, payload []byte) error {
 		if columns, rows, ok := frame.DecodeSize(payload); ok && kind == frame.Resize && s.terminal {
 			resize(s.input, columns, rows)
 		}
 		return nil
 	})
-	if _, err := io.Copy(s.input, in); err == nil && !s.terminal {
-		s.input.Close()
+	switch _, err := io.Copy(s.input, in); {
+	case s.terminal, errors.As(err, new(*fs.PathError)): // the command has closed its end
+	case err == nil:
+		s.endInput()
+	default:
+		lost()
 	}
 }
 
@@ -167,6 +187,8 @@ func (s *streams) end(leader int) {
 		s.input.Close()
 	} else {
 		signal(syscall.SIGTERM)
+		defer s.input.Close()
+		defer s.keeper.abandon()
 	}
 	for deadline := time.Now().Add(grace); time.Now().Before(deadline); time.Sleep(100 * time.Millisecond) {
 		if alive := signal(0); !alive {

@@ -77,6 +77,14 @@ var startsAsYAML = regexp.MustCompile(`^(\s|#.*\n)*(---|%YAML|\{\s*["\w]+\s*:|["
 // IsUserData reports whether only cloud-init can run the file.
 func (f File) IsUserData() bool { return cloudinit.IsUserData([]byte(f.Text)) }
 
+// CheckHeader refuses a file that was meant for cloud-init, and would not be recognised by it.
+func (f File) CheckHeader() error {
+	if err := cloudinit.CheckHeader([]byte(f.Text)); err != nil {
+		return fmt.Errorf("%s: %w", f.Name, err)
+	}
+	return nil
+}
+
 // IsScript goes by the name and the first line alone, so that a manifest with a mistake is never run as a script.
 func (f File) IsScript() bool {
 	switch strings.ToLower(filepath.Ext(f.Name)) {

@@ -37,6 +37,8 @@ type Machine struct {
 	Network []runtime.Object
 	// Script is nil without a recipe.
 	Script, UserData []byte
+	// Warnings would be in the Sandbox's status. Each starts with where the Sandbox is.
+	Warnings []string
 }
 
 type key struct{ namespace, kind, name string }
@@ -107,6 +109,9 @@ func (in input) build(document manifest.Document, namespace string) (Machine, er
 		VM:       machine.VirtualMachine(owner, request.Name, spec, &content.Applied, standInImage),
 		Network:  []runtime.Object{machine.Policy(owner, request.Name, spec, usualCluster)},
 		UserData: content.UserData(),
+	}
+	for _, warning := range content.Applied.Warnings {
+		built.Warnings = append(built.Warnings, fmt.Sprintf("%s: %s", document, warning))
 	}
 	if sandbox.Spec.PowerState == v1alpha1.PowerStopped {
 		built.VM.Spec.RunStrategy = new(virtv1.RunStrategyHalted)

@@ -4,7 +4,7 @@
 run_delivery() {
 	cd / || exit
 	exec 9>"$run_dir/run.lock" </dev/null
-	flock 9 || exit
+	flock -n 9 || await_earlier_runner
 	is_latest || die 'a newer version of the recipe has replaced this one'
 	end_stray_try
 	with_ballast open_memory
@@ -12,6 +12,11 @@ run_delivery() {
 	open_journal "$1"
 	trap 'stop_delivery stopped' TERM INT HUP
 	[ ! -e /run/sandbar/volume-error ] || fail_delivery "$(head -c 2048 /run/sandbar/volume-error)"
+	[ -z "$dropped_part" ] || fail_delivery 'the recipe did not run, because cloud-init dropped a part of the user-data: see its log'
+	count_memory_kills
+	forget_steps_that_left
+	find_volumes
+	! volumes_have_changed || forget_steps_of_lost_volumes
 	[ -d "$work_dir" ] || mkdir -m 711 "$work_dir"
 	install_ready_report
 	apply_machine_settings
@@ -21,9 +26,9 @@ run_delivery() {
 }
 
 open_journal() {
-	resumed='' journal_delivery=''
-	[ "$1" != resume ] || read_journal
-	if [ "$journal_delivery" = "$machine $number" ]; then
+	resumed=''
+	read_journal
+	if [ "$1" = resume ] && [ "$journal_delivery" = "$machine $number" ]; then
 		resumed=yes first_clock=$journal_clock
 		add_record '' "runner $runner"
 		sync "$journal"
@@ -106,15 +111,30 @@ give_way_if_superseded() {
 	die 'a newer version of the recipe has replaced this one'
 }
 
-# Ends a delivery whose runner was stopped or killed. That is a failure, unless the guest is shutting down.
+# Ends a delivery whose runner was stopped or killed. That is a failure, unless the guest is shutting down
+# or a later delivery waits.
 stop_delivery() {
 	trap '' TERM INT HUP
 	if is_shutting_down; then
-		pause_delivery
-	else
+		[ -n "$in_script" ] && try_ends_soon || pause_delivery
+		stopping=yes
+	elif is_latest; then
 		[ -z "$try_pid" ] || end_process_tree "$try_pid" "$try_token"
-		fail_delivery "the recipe's runner was $1${subject:+ during $subject}"
+		problem="the recipe's runner was $1${subject:+ during $subject}"
+		[ "$1" != killed ] || note_memory_kill
+		fail_delivery "$problem"
+	else
+		pause_delivery
 	fi
+}
+
+# A script whose last command asked for the shutdown is about to succeed, and must not race with it.
+try_ends_soon() {
+	patience=50
+	while [ -n "$try_pid" ] && read_process "$try_pid"; do
+		[ $((patience -= 1)) -gt 0 ] || return 1
+		sleep 0.1
+	done
 }
 
 pause_delivery() {
@@ -122,15 +142,6 @@ pause_delivery() {
 	[ -z "$try_pid" ] || end_process_tree "$try_pid" "$try_token"
 	sync "$journal"
 	exit 1
-}
-
-is_shutting_down() {
-	if [ -d /run/systemd/system ]; then
-		# In the last stage, another program has taken systemd's place.
-		[ "$(systemctl is-system-running 2>/dev/null)" = stopping ] || grep -q ^systemd-shutdow /proc/1/comm
-	else
-		grep -qsxE 'shutdown|reboot' /run/openrc/softlevel
-	fi
 }
 
 fail_with_output() {
@@ -159,6 +170,8 @@ fail_delivery() {
 	while [ -n "$rest" ]; do
 		records="${records}error ${rest%%"$nl"*}$nl" rest=${rest#*"$nl"}
 	done
+	# A step may have removed the directory.
+	[ -f "$journal" ] || { (umask 077 && mkdir -p "$state_dir") && print_journal_head >"$journal"; }
 	printf '%sresult failed\n' "$records" >>"$journal"
 	clean_up
 	die "$error"

@@ -4,12 +4,13 @@
 
 # Sets the journal_ variables, and ended_N for each step that ended well.
 read_journal() {
-	journal_delivery='' journal_clock=0 journal_boot='' journal_result='' journal_position=0 journal_starts=0
+	journal_delivery='' journal_clock=0 journal_boot='' journal_result='' journal_position=0 journal_starts=0 journal_ids=' '
 	[ -f "$journal" ] || return 0
 	while read -r kind a b c d; do
 		case $kind in
 		delivery) journal_delivery="$a $b" journal_clock=$c ;;
-		runner) journal_boot=$a journal_result='' journal_starts=$((journal_starts + 1)) ;;
+		step) journal_ids="$journal_ids$b " ;;
+		runner) journal_boot=$a journal_pid=$b journal_pid_start=$c journal_result='' journal_starts=$((journal_starts + 1)) ;;
 		begin) journal_position=$a ;;
 		result) case $a in ready | failed | paused) journal_result=$a ;; esac ;;
 		end)
@@ -43,9 +44,11 @@ add_record() {
 #   done_ID      what a run step last succeeded with; the boot in which a reboot step last acted
 #   guard_ID     the guards with which the step last began
 #   clone_ID     the clock when a git step last began with an empty directory
+#   wrote_ID     the volumes that were written to while the step acted
+#   volumes      those with which the recipe last began
 #   run_INDEX    the delivery that last completed the run, and how its steps ended
 open_memory() {
-	m_clock=0 memory_lines=0
+	m_clock=0 m_volumes='' memory_lines=0
 	true >>"$memory" || return
 	exec 8<"$memory"
 	read_new_memory
@@ -57,7 +60,11 @@ read_new_memory() {
 	while read -r key value; do
 		memory_lines=$((memory_lines + 1))
 		case $key in '' | *[!a-z0-9_]*) continue ;; esac
-		case $value in *' .') eval "m_$key=\${value% .}" ;; esac
+		case $value in *' .') eval "m_$key=\${value% .}" ;; *) continue ;; esac
+		case $key in mark_* | seen_*)
+			case $remembered in *" ${key#*_} "*) ;; *) remembered="$remembered${key#*_} " ;; esac
+			;;
+		esac
 	done <&8
 }
 
@@ -132,7 +139,10 @@ stamp_readiness() {
 # Sets stamped_for to the machine whose recipe last used the readiness files, and stamps_present.
 read_stamp_claim() {
 	stamped_for='' stamps_present=''
-	[ ! -f "$state_dir/stamped" ] || read -r stamped_for stamps_present <"$state_dir/stamped"
+	# The first is for when someone has removed the recipe's directory.
+	for claim in "$readiness_dir/.stamped" "$state_dir/stamped"; do
+		[ ! -f "$claim" ] || read -r stamped_for stamps_present <"$claim"
+	done
 }
 
 # Takes the readiness files over, or clears our stamps for a delivery that has no recipe.
@@ -143,11 +153,11 @@ claim_readiness() {
 		if [ "$stamped_for $stamps_present" != "$machine yes" ]; then
 			echo "$machine yes" >"$state_dir/stamped" && sync "$state_dir/stamped" "$state_dir" || return
 		fi
-		stamp_readiness running '' ''
+		stamp_readiness running '' '' && echo "$machine yes" >"$readiness_dir/.stamped"
 	elif [ -n "$stamps_present" ]; then
 		# On a copied disk, the files may since have been written by this machine's own scripts.
 		if [ "$stamped_for" = "$machine" ] || ! has_newer_stamp; then
-			(cd "$readiness_dir" && rm -f state phase message ready_name updated_at error) 2>/dev/null
+			(cd "$readiness_dir" && rm -f state phase message ready_name updated_at error .stamped) 2>/dev/null
 		fi
 		echo "$stamped_for" >"$state_dir/stamped"
 	fi

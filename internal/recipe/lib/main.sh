@@ -35,10 +35,12 @@ main() {
 		exec >>"$run_dir/runner.log" 2>&1
 		register_runner
 		await_cloud_init
-		await_other_bootstrap
+		[ -n "$dropped_part" ] || await_other_bootstrap
+		await_shutdown
 		run_delivery resume
 		;;
 	--runner-stopped) report_killed_runner ;;
+	--volumes) reopen_for_volumes ;;
 	*) die "usage: sh $0 [--detach]" ;;
 	esac
 }
@@ -52,6 +54,7 @@ set_constants() {
 	readiness_dir=/var/lib/grain/readiness
 	journal=$state_dir/journal memory=$state_dir/memory ballast=$state_dir/ballast stored_script=$state_dir/script
 	position=0 subject='' try_count=0 try_pid='' stamped_second='' run_env='' marked='' run_index='' first_clock=0
+	dropped_part='' power_state='' stopping='' in_script='' volumes='' volume_count=0 remembered=' '
 	read -r boot_id </proc/sys/kernel/random/boot_id
 }
 
@@ -171,13 +174,6 @@ spawn_runner() {
 	done
 }
 
-await_cloud_init() {
-	while [ -e /run/cloud-init/status.json ] && ! [ -e /run/cloud-init/result.json ]; do
-		is_latest || exit 0
-		sleep 0.2
-	done
-}
-
 # Waits while the image's or the user's own script uses the readiness files. One that failed may still be repaired.
 await_other_bootstrap() {
 	[ -n "$uses_protocol" ] && [ -f "$readiness_dir/state" ] || return 0
@@ -210,6 +206,7 @@ report_killed_runner() {
 	end_stray_try
 	open_memory
 	read_clock
+	read -r memory_kills <"$run_dir/memory-kills"
 	first_clock=$journal_clock
 	[ "$journal_position" -eq 0 ] || load_step "$journal_position"
 	stop_delivery killed

@@ -74,7 +74,10 @@ choose_shell() {
 # Becomes the program, in a session of its own and with nothing of the runner's environment. The step's environment
 # goes through a file, since a command line is visible to all.
 launch_as() {
-	write_private "$scratch.env" "export PATH=$PATH LANG=C.UTF-8 DEBIAN_FRONTEND=noninteractive NEEDRESTART_SUSPEND=1
+	# No login sets this, and systemctl --user needs it.
+	runtime_dir=''
+	if [ -n "$1" ] && find_user "$1" && [ -d "/run/user/$user_uid" ]; then runtime_dir=" XDG_RUNTIME_DIR=/run/user/$user_uid"; fi
+	write_private "$scratch.env" "export PATH=$PATH LANG=C.UTF-8 DEBIAN_FRONTEND=noninteractive NEEDRESTART_SUSPEND=1$runtime_dir
 umask 022
 if [ -n \"\$1\" ]; then cd \"\$1\" || exit; else cd 2>/dev/null || cd /; fi
 shift

@@ -34,11 +34,18 @@ perform_step() {
 		[ "$journal_starts" -lt 3 ] ||
 			fail_delivery "$subject was interrupted by a restart $journal_starts times; to restart on purpose, use a reboot step"
 		empty_log
+		eval "echo \$id:\$definition_$position" >"$run_dir/step"
 		add_record "begin $position"
+		case $once in '' | reboot) ;; *) in_script=yes && count_memory_kills ;; esac
 		try_until_done
 		keep_log
 	fi
 	end_step
+	[ -n "$in_script" ] || return 0
+	# The script may have asked for a shutdown.
+	in_script=''
+	[ -z "$stopping" ] || pause_delivery
+	await_shutdown
 }
 
 empty_log() {
@@ -108,7 +115,8 @@ describe_ending() {
 
 try_until_done() {
 	try=1
-	until try_once "act_$position"; do
+	until watch_volumes && try_once "act_$position"; do
+		[ -z "$stopping" ] || pause_delivery
 		if [ "$try" -ge "$tries" ]; then
 			[ "$tries" -eq 1 ] || problem="$problem on the last of $tries tries"
 			fail_with_output "$subject $problem"
@@ -117,6 +125,7 @@ try_until_done() {
 		printf -- '--- try %s of %s %s\n' "$try" "$tries" "$problem" >>"$log"
 		sleep $((try < 10 ? try : 10)) 9>&- &
 		wait $!
+		[ -z "$stopping" ] || pause_delivery
 		give_way_if_superseded
 		try=$((try + 1))
 		check_trigger
@@ -150,11 +159,32 @@ try_once() {
 		problem="timed out after $timeout_text"
 	fi
 	wait "$try_pid" 2>/dev/null
-	status=$? try_pid=''
+	status=$?
+	if [ -n "$stopping" ] && [ "$status" -gt 128 ]; then # it was the wait that the signal ended
+		wait "$try_pid" 2>/dev/null
+		status=$?
+	fi
+	try_pid=''
 	: >"$run_dir/try"
 	read_new_memory
+	[ "$position" -eq 0 ] || note_volume_writes
 	[ -n "$problem" ] || describe_status "$status"
-	[ -z "$problem" ]
+	[ -n "$problem" ] || return 0
+	note_memory_kill
+	return 1
+}
+
+# Sets memory_kills to how many processes the kernel has killed for lack of memory.
+count_memory_kills() {
+	memory_kills=0
+	while read -r counter count; do [ "$counter" != oom_kill ] || { memory_kills=$count && break; }; done </proc/vmstat
+	echo "$memory_kills" >"$run_dir/memory-kills"
+}
+
+note_memory_kill() {
+	earlier_kills=$memory_kills
+	count_memory_kills
+	[ "$memory_kills" = "$earlier_kills" ] || problem="$problem, and the guest's kernel has killed a process for lack of memory"
 }
 
 enter_try() {
@@ -187,6 +217,11 @@ leave_mark() {
 	[ -z "$marked" ] && [ "$position" -gt 0 ] || return 0
 	marked=yes
 	set -- "clock $((m_clock + 1))" "mark_$id $((m_clock + 1))" "done_$id none" "guard_$id ${guard:-none}" "$@"
+	if [ -n "$volumes" ] && [ "$once" != reboot ]; then
+		# Until the try has ended, it may have written to any. The pause is longer than a tick of the clock that dates files.
+		set -- "$@" "wrote_$id $wrote $volumes"
+		echo >"$run_dir/began" && sleep 0.02
+	fi
 	later=$position
 	while [ $((later += 1)) -le "$step_count" ]; do
 		eval "later_id=\$id_$later later_watch=\$watch_$later"

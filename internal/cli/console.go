@@ -1,0 +1,56 @@
+package cli
+
+import (
+	"bufio"
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"sandbar.dev/sandbar/api/v1alpha1"
+	"sandbar.dev/sandbar/internal/guest"
+	"sandbar.dev/sandbar/internal/status"
+)
+
+// printConsole needs only the rights of whoever may read pods' logs. It prints no control character: a console is
+// full of them, and they are the guest's.
+func (p *plugin) printConsole(ctx context.Context, name string, follow bool, out io.Writer) error {
+	r, err := p.find(ctx, name)
+	if err != nil {
+		return err
+	}
+	pods, err := r.dialer.core.Pods(r.cluster.namespace).List(ctx, metav1.ListOptions{LabelSelector: v1alpha1.LabelMachine + "=" + r.vm})
+	if err != nil {
+		return err
+	}
+	started := slices.DeleteFunc(pods.Items, func(pod corev1.Pod) bool { return pod.Status.Phase == corev1.PodPending })
+	if len(started) == 0 {
+		return r.explain(fmt.Errorf("VM %s %w, and its console's log goes with its pod", r.vm, errNoPod))
+	}
+	newest := slices.MaxFunc(started, func(a, b corev1.Pod) int { return a.CreationTimestamp.Compare(b.CreationTimestamp.Time) })
+	log, err := guest.Consoles{Pods: r.dialer.core}.Open(ctx, guest.Address{Namespace: newest.Namespace, Pod: newest.Name}, corev1.PodLogOptions{Follow: follow})
+	if apierrors.IsBadRequest(err) {
+		return fmt.Errorf("%w: the cluster's KubeVirt may be set not to log serial consoles", err)
+	} else if err != nil {
+		return err
+	}
+	defer log.Close()
+	for lines := bufio.NewReaderSize(log, 64<<10); ; {
+		line, err := lines.ReadSlice('\n')
+		if errors.Is(err, bufio.ErrBufferFull) {
+			err = nil
+		}
+		_, unwritten := io.WriteString(out, status.Clean(string(line)))
+		if err = cmp.Or(unwritten, err); errors.Is(err, io.EOF) {
+			return nil
+		} else if err != nil {
+			return err
+		}
+	}
+}

@@ -1,0 +1,35 @@
+package redact
+
+import (
+	"bytes"
+	"io"
+)
+
+// maxLine bounds what is held back. A value that is split there is still found by its pieces.
+const maxLine = 1 << 20
+
+// Writer redacts a stream, and so holds each line back until it is whole. Flush it at the end.
+type Writer struct {
+	Out     io.Writer
+	Secrets []string
+	held    []byte
+}
+
+func (w *Writer) Write(text []byte) (int, error) {
+	w.held = append(w.held, text...)
+	whole := bytes.LastIndexByte(w.held, '\n') + 1
+	if len(w.held) > maxLine {
+		whole = len(w.held)
+	}
+	return len(text), w.pass(whole)
+}
+
+// Flush writes a last line that has no end.
+func (w *Writer) Flush() error { return w.pass(len(w.held)) }
+
+func (w *Writer) pass(length int) error {
+	text := string(w.held[:length])
+	w.held = w.held[:copy(w.held, w.held[length:])]
+	_, err := io.WriteString(w.Out, Text(text, w.Secrets))
+	return err
+}
