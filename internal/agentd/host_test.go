@@ -120,7 +120,8 @@ func TestTheFirstBootIsRemembered(t *testing.T) {
 		host.Observe()
 		host = reboot(t, host, "2")
 		write(t, host, map[string]string{result: c.second})
-		if got := fmt.Sprint(host.Observe().CloudInit); got != c.want {
+		state := host.Observe().CloudInit
+		if got := fmt.Sprintf("{%v %v %v}", state.Done, state.Errors, state.Interrupted); got != c.want {
 			t.Errorf("%s: done, errors and interrupted are %s, want %s", name, got, c.want)
 		}
 	}

@@ -94,7 +94,8 @@ func (h *Host) SetProbes(wanted []agent.Probe) {
 	for _, want := range wanted {
 		next := &probe{Probe: want, State: agent.StatePending}
 		if at := slices.IndexFunc(former, func(p *probe) bool { return p.Probe == want }); at >= 0 {
-			next, former = former[at], slices.Delete(former, at, at+1)
+			next = former[at]
+			former = slices.Delete(former, at, at+1)
 		}
 		r.probes = append(r.probes, next)
 	}

@@ -116,7 +116,7 @@ func TestAWholeScriptPassesShellcheck(t *testing.T) {
 		t.Fatal(err)
 	}
 	// shellcheck does not look into eval.
-	hidden := `unit_\w+|id_\d+|watch_\d+`
+	hidden := `unit_\w+|(id|watch|definition)_\d+`
 	for _, match := range regexp.MustCompile(`(?:eval "|\} |_\$\w+ )(\w+)=\\\$`).FindAllSubmatch(script, -1) {
 		hidden += "|" + string(match[1])
 	}

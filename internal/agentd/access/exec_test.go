@@ -204,3 +204,42 @@ func TestATerminalResizesAndTakesCtrlC(t *testing.T) {
 		t.Fatalf("Ctrl-C gave code %d", code)
 	}
 }
+
+// The reader is in a session of its own and ignores signals, so only the end of its input could stop it cleanly.
+const stubbornReader = `exec 3<&0; setsid sh -c 'trap "" TERM HUP; echo $$ started; cat <&3 >/dev/null && touch whole' & wait`
+
+func TestACommandNeverSeesTheEndOfAnInputThatWasCut(t *testing.T) {
+	t.Parallel()
+	if dir := os.Getenv("READ_IN"); dir != "" { // this process is the agent that gets killed
+		client, _ := connect(t)
+		input, _ := io.Pipe()
+		t.Fatal(client.Exec(t.Context(), agent.Command{Args: shell(stubbornReader), Dir: dir, Stdin: input, Stdout: os.Stdout}))
+	}
+	for _, cause := range []string{"a lost client", "a failed read", "a killed agent"} {
+		t.Run(cause, func(t *testing.T) {
+			t.Parallel()
+			dir, out := t.TempDir(), &screen{}
+			var cut func()
+			if cause == "a killed agent" {
+				process := exec.Command(os.Args[0], "-test.run=TestACommandNeverSeesTheEnd")
+				process.Env, process.Stdout = append(os.Environ(), "READ_IN="+dir), out
+				must(t, process.Start())
+				cut = func() { _, _ = process.Process.Kill(), process.Wait() }
+			} else {
+				client, leave := connect(t)
+				input, sender := io.Pipe()
+				defer sender.Close()
+				go client.Exec(t.Context(), agent.Command{Args: shell(stubbornReader), Dir: dir, Stdin: input, Stdout: out}) //nolint:errcheck // it is cut
+				if cut = leave; cause == "a failed read" {
+					cut = func() { sender.CloseWithError(io.ErrClosedPipe) }
+				}
+			}
+			out.await(t, "started")
+			cut()
+			eventually(t, "the reader to end", func() bool { return !running(strings.Fields(out.String())[0]) })
+			if _, err := os.Stat(dir + "/whole"); err == nil {
+				t.Error("the command took half of its input for the whole")
+			}
+		})
+	}
+}
