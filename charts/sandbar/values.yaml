@@ -8,7 +8,7 @@ image:
   pullPolicy: IfNotPresent
 # For the manager's pods only.
 imagePullSecrets: []
-# The agent disk of new VMs. Default: the manager's image.
+# The agent disk of VMs that are made or started. Default: the manager's image.
 agentImage: ""
 
 # The namespaces to serve; they must exist. Empty: all of them.

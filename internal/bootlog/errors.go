@@ -17,8 +17,9 @@ var (
 	moduleError = regexp.MustCompile(`(?s)^\('([-\w]+)', [\w.]+\((.*)`)
 	pythonText  = regexp.MustCompile(`(?s)'((?:[^'\\]|\\.)*)(?:'|$)|"((?:[^"\\]|\\.)*)(?:"|$)`)
 	runparts    = regexp.MustCompile(`^Runparts: \d+ failures \((.*)\) in`)
-	command     = regexp.MustCompile(`(?s)\nCommand: (.*)\nExit code: (\S+)\nReason: (.*)\nStdout: (.*)\nStderr: (.*)`)
+	command     = regexp.MustCompile(`(?s)\nCommand: (.*)\nExit code: (\S+)\nReason: (.*)\nStdout: ?(.*)\nStderr: ?(.*)`)
 	innerRepr   = regexp.MustCompile(`\b\w+(?:Error|Exception)\(|<[\w.]+ (?:object )?at 0x[0-9a-f]+>[:,]? ?`)
+	bytesRepr   = regexp.MustCompile(`'b(['"].*['"])\.\.\.'$`)
 )
 
 // Explain turns one of cloud-init's errors into words. Given nothing but the error, it knows no script's exit code or output.
@@ -119,7 +120,7 @@ func outputBefore(output, module string) string {
 	return LastOutput(output)
 }
 
-// LastOutput returns the last lines of the last stage in cloud-init's output, without its own warnings and tracebacks.
+// LastOutput returns the last lines of the last stage in cloud-init's output, without its own tables, warnings and tracebacks.
 func LastOutput(output string) string {
 	if at := strings.LastIndex(output, "Cloud-init v. "); at >= 0 {
 		_, output, _ = strings.Cut(output[at:], "\n")
@@ -129,7 +130,7 @@ func LastOutput(output string) string {
 		if strings.HasPrefix(line, "Traceback (most recent call last):") && strings.Contains(output, "/cloudinit/cmd/main.py") {
 			break
 		}
-		if !recordHead.MatchString(line) {
+		if !recordHead.MatchString(line) && !strings.HasPrefix(line, "ci-info: ") {
 			printed.WriteString(line)
 		}
 	}

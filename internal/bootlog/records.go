@@ -133,7 +133,7 @@ func (l Log) describeDropped(i int) agent.CloudInitFailure {
 	if code, _, ran := parseCommand(failure.Cause); ran && strings.HasPrefix(text, "Boothooks") {
 		failure.Summary, failure.Cause = "the boothook in "+name+" of the user-data failed"+withCode(code), ""
 	}
-	failure.Cause = Tail(oneLine(failure.Cause))
+	failure.Cause = Tail(withoutReprs(bytesRepr.ReplaceAllString(failure.Cause, "$1")))
 	return failure
 }
 

@@ -106,6 +106,7 @@ func TestADiskThatIsNotBlankIsNeverFormatted(t *testing.T) {
 		"first-byte": {`printf x | dd of="$1" conv=notrunc`, unknown},
 		"middle":     {`printf x | dd of="$1" conv=notrunc bs=1 seek=13371337`, unknown},
 		"last-byte":  {`truncate -s 100M "$1"; printf x | dd of="$1" conv=notrunc bs=1 seek=104857599`, unknown},
+		"at-8-MiB":   {`truncate -s 300M "$1"; head -c 50M /dev/urandom | dd of="$1" conv=notrunc bs=1M seek=8`, unknown},
 		"swap":       {`mkswap "$1"`, "holds swap data that could not be mounted"},
 		"partitions": {`printf '\125\252' | dd of="$1" conv=notrunc bs=1 seek=510`, "holds dos data that could not be mounted"},
 		"cut-short":  {`mkfs.ext4 -q "$1"; truncate -s 16M "$1"`, "holds ext4 data that could not be mounted"},
@@ -113,6 +114,9 @@ func TestADiskThatIsNotBlankIsNeverFormatted(t *testing.T) {
 	for serial, c := range cases {
 		d.attach(serial, c.fill)
 	}
+	// These are too large to compare, and a disk that was formatted gives no error.
+	d.attach("two-GiB", `truncate -s 2G "$1"; printf x | dd of="$1" conv=notrunc bs=1 seek=1234567890`)
+	d.attach("large", `truncate -s 20G "$1"; head -c 8M /dev/urandom | dd of="$1" conv=notrunc bs=1M oflag=seek_bytes seek=12345678901`)
 	d.attach("on-a-file", "")
 	d.attach("too-small", "")
 	// Each case runs the boothook by itself, so that one guest serves them all.
@@ -126,6 +130,8 @@ func TestADiskThatIsNotBlankIsNeverFormatted(t *testing.T) {
 			t.Errorf("%s was written to", serial)
 		}
 	}
+	g.expectVolumeError("two-GiB", "/data", unknown)
+	g.expectVolumeError("large", "/data", unknown)
 	g.expectVolumeError("absent", "/data", "was not mounted: its disk /dev/disk/by-id/virtio-absent is missing")
 	g.expectVolumeError("on-a-file", "/etc/passwd", "was not mounted: mkdir: cannot create directory")
 

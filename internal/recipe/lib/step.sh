@@ -36,7 +36,7 @@ perform_step() {
 		empty_log
 		eval "echo \$id:\$definition_$position" >"$run_dir/step"
 		add_record "begin $position"
-		case $once in '' | reboot) ;; *) in_script=yes && count_memory_kills ;; esac
+		case $once in '' | reboot) ;; *) in_script=yes ;; esac
 		try_until_done
 		keep_log
 	fi
@@ -99,6 +99,7 @@ end_step() {
 		remember "$@"
 		add_record "end $position $ending"
 		sync "$memory" "$journal"
+		count_memory_kills
 	else
 		add_record "end $position $ending"
 	fi
