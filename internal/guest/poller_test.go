@@ -54,6 +54,15 @@ func (g *memoryGuest) Start(_ context.Context, script io.Reader) error {
 	return err
 }
 
+func (g *memoryGuest) SetProbes(probes []agent.Probe) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.status.Probes = nil
+	for _, probe := range probes {
+		g.status.Probes = append(g.status.Probes, agent.ProbeResult{ID: probe.ID, State: agent.StatePending})
+	}
+}
+
 func (g *memoryGuest) edit(edit func()) {
 	g.mu.Lock()
 	edit()
@@ -68,17 +77,19 @@ type rig struct {
 	guest     *memoryGuest
 	agentKeys agent.Credentials
 	wakes     atomic.Int32
+	console   func() (string, error)
 }
 
 func newRig(t *testing.T) *rig {
 	t.Parallel()
-	r := &rig{T: t, poller: NewPoller(listenerDialer{}), guest: &memoryGuest{}}
+	r := &rig{T: t, guest: &memoryGuest{}}
+	r.poller = NewPoller(listenerDialer{}, func(context.Context, Address) (string, error) { return r.console() })
 	r.poller.timing = timing{
-		silence: 5 * time.Second, longPoll: time.Second, slack: time.Second,
+		longPoll: time.Second, slack: time.Second, console: time.Minute,
 		interval: 20 * time.Millisecond, settledInterval: 200 * time.Millisecond, settle: 200 * time.Millisecond,
 	}
 	r.guest.server = agentd.NewServer(r.guest)
-	r.target = Target{Address: Address{Name: "vm"}, Instance: "first", Mode: v1alpha1.AgentManaged, Wake: func() { r.wakes.Add(1) }}
+	r.target = Target{Address: Address{Name: "vm"}, Instance: "first", Mode: v1alpha1.AgentManaged, Silence: 5 * time.Second, Wake: func() { r.wakes.Add(1) }}
 	var err error
 	if r.agentKeys, r.target.Credentials, err = agent.NewCredentials(); err != nil {
 		t.Fatal(err)

@@ -1,6 +1,8 @@
 package machine
 
 import (
+	"bytes"
+	"encoding/json"
 	"fmt"
 	"net/netip"
 	"strings"
@@ -97,14 +99,25 @@ func TestAVMKeepsOutOfMeshesAndLetsANodeDrain(t *testing.T) {
 		pod.Annotations["linkerd.io/inject"] != "disabled" || template.Spec.EvictionStrategy != "LiveMigrateIfPossible" {
 		t.Errorf("got %+v", template)
 	}
-	for _, test := range []struct {
-		has      virtv1.EvictionStrategy
-		strategy virtv1.VirtualMachineRunStrategy
-		sets     bool
-	}{{"", virtv1.RunStrategyAlways, true}, {"", virtv1.RunStrategyHalted, false}, {"None", virtv1.RunStrategyAlways, false}} {
-		template.Spec.EvictionStrategy = test.has
-		if patch := string(PowerPatch(vm, test.strategy)); strings.Contains(patch, "LiveMigrateIfPossible") != test.sets {
-			t.Errorf("%+v: the patch is %s", test, patch)
+}
+
+func TestOnlyAStartBringsTheCurrentAgentAndAnEvictionStrategy(t *testing.T) {
+	for has, want := range map[virtv1.EvictionStrategy]bool{"": true, "None": false} {
+		vm := newVM(t, "{image: i}")
+		vm.UID, vm.ResourceVersion, vm.Spec.Template.Spec.EvictionStrategy = "this", "7", has
+		if got := string(StopPatch(vm)); got != `{"metadata":{"uid":"this"},"spec":{"runStrategy":"Halted"}}` {
+			t.Errorf("the stop is %s", got)
+		}
+		vm.Spec.RunStrategy = new(virtv1.RunStrategyHalted)
+		stored, _ := json.Marshal(vm)
+		patch, err := StartPatch(bytes.Replace(stored, []byte(`"image":"agent:1"`), []byte(`"image":"agent:1","undeclared":1`), 1), "agent:2")
+		if err != nil || bytes.Contains(patch, []byte("LiveMigrateIfPossible")) != want {
+			t.Errorf("with %q the start is %s, %v", has, patch, err)
+		}
+		for _, part := range []string{`"runStrategy":"Always"`, `"resourceVersion":"7"`, `"image":"agent:2","undeclared":1`, `"image":"i"`} {
+			if !bytes.Contains(patch, []byte(part)) {
+				t.Errorf("no %s in %s", part, patch)
+			}
 		}
 	}
 }
