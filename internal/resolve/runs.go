@@ -7,6 +7,7 @@ import (
 	"path"
 	"slices"
 	"strings"
+	"unicode"
 	"unicode/utf8"
 
 	"k8s.io/utils/ptr"
@@ -108,7 +109,9 @@ func (r *reader) hide(secret string) {
 		return c == '\n' || c == '\r' || c == 0 || c == utf8.RuneError && len(secret) <= maxLegacyText
 	}
 	for line := range strings.FieldsFuncSeq(secret, ends) {
-		if line = strings.TrimSpace(line); len(line) < redact.MinLength || !utf8.ValidString(line) || r.secrets[line] {
+		// The guest compares without control characters, of which a binary value has many.
+		line = strings.TrimSpace(line)
+		if len(strings.Join(strings.FieldsFunc(line, unicode.IsControl), "")) < redact.MinLength || !utf8.ValidString(line) || r.secrets[line] {
 			continue
 		}
 		r.secrets[strings.Clone(line)] = true // or it would keep the whole value in memory
