@@ -31,6 +31,9 @@ func Compute(o Observation, now time.Time) (status v1alpha1.SandboxStatus, reche
 	}
 	interruptions := o.interruptions()
 	v := o.judge(b, interruptions)
+	if interruptions != nil && v == judgeInterruptions(*interruptions) {
+		v.message = withTermination(v.message, last)
+	}
 
 	status = v1alpha1.SandboxStatus{
 		ObservedGeneration: o.Generation,
