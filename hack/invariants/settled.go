@@ -19,6 +19,7 @@ import (
 
 	"sandbar.dev/sandbar/agent"
 	"sandbar.dev/sandbar/api/v1alpha1"
+	"sandbar.dev/sandbar/hack/simulated"
 	virtv1 "sandbar.dev/sandbar/internal/kubevirt"
 	"sandbar.dev/sandbar/internal/machine"
 )
@@ -43,7 +44,7 @@ func (t *Truth) Settled(ctx context.Context, namespace client.Reader, guestOf fu
 	secrets, parts, services, running := inventory{}, inventory{}, inventory{}, sets.New[string]()
 	for i := range sandboxes.Items {
 		sandbox := &sandboxes.Items[i]
-		if err := t.checkSandbox(sandbox, guestOf); err != nil {
+		if err := cmp.Or(t.checkSandbox(sandbox, guestOf), checkEndpoint(ctx, namespace, sandbox)); err != nil {
 			return fmt.Errorf("never settles: %s: %w\nwanted %+v\nstatus %+v", sandbox.Name, err, wanted(sandbox), sandbox.Status)
 		}
 		vm := sandbox.Status.VirtualMachine
@@ -54,7 +55,7 @@ func (t *Truth) Settled(ctx context.Context, namespace client.Reader, guestOf fu
 		if sandbox.Spec.Network != nil {
 			services[sandbox.Name] = sandbox.UID
 		}
-		if sandbox.Spec.PowerState != v1alpha1.PowerStopped {
+		if sandbox.Spec.PowerState != v1alpha1.PowerStopped && !isHalted(sandbox) {
 			running.Insert(vm)
 		}
 	}
@@ -76,35 +77,75 @@ func (t *Truth) Settled(ctx context.Context, namespace client.Reader, guestOf fu
 		checkInventory(ctx, namespace, &virtv1.VirtualMachineList{}, parts), checkInventory(ctx, namespace, &networkingv1.NetworkPolicyList{}, parts))
 }
 
-func (t *Truth) checkSandbox(sandbox *v1alpha1.Sandbox, guestOf func(vm string) (Guest, error)) error {
-	want, stopped := wanted(sandbox), sandbox.Spec.PowerState == v1alpha1.PowerStopped
-	reason, state := v1alpha1.ReasonReady, agent.StateReady
-	if stopped {
-		reason = string(v1alpha1.PhaseStopped)
-	} else if want.fails() {
-		reason, state = v1alpha1.ReasonBootstrapFailed, agent.StateFailed
+// reason is the one that Settled should end up with. With a fault that holds scripts back it is "", for any but Ready.
+func (t *Truth) reason(sandbox *v1alpha1.Sandbox) string {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	switch want, fault := wanted(sandbox), t.faultOf(sandbox).kind; {
+	case sandbox.Spec.PowerState == v1alpha1.PowerStopped:
+		return string(v1alpha1.PhaseStopped)
+	case isHalted(sandbox): // See has checked that
+		return v1alpha1.ReasonBootstrapFailed
+	case simulated.Host{Fault: fault}.HoldsScripts():
+		return ""
+	case want.drops():
+		return v1alpha1.ReasonUserDataFailed
+	case want.fails():
+		return v1alpha1.ReasonBootstrapFailed
+	case fault == simulated.FailingProbe:
+		return v1alpha1.ReasonProbeFailed
 	}
+	return v1alpha1.ReasonReady
+}
+
+func (t *Truth) checkSandbox(sandbox *v1alpha1.Sandbox, guestOf func(vm string) (Guest, error)) error {
+	reason, stopped := t.reason(sandbox), sandbox.Spec.PowerState == v1alpha1.PowerStopped
 	settled := meta.FindStatusCondition(sandbox.Status.Conditions, v1alpha1.ConditionSettled)
 	switch {
 	case sandbox.DeletionTimestamp != nil, sandbox.Spec.Lifetime != nil && !stopped:
 		return errors.New("it should be gone")
-	case settled == nil || settled.Status != metav1.ConditionTrue || settled.ObservedGeneration != sandbox.Generation || settled.Reason != reason:
+	case settled == nil || settled.ObservedGeneration != sandbox.Generation:
+		return fmt.Errorf("generation %d should have a status", sandbox.Generation)
+	case reason != v1alpha1.ReasonReady && meta.IsStatusConditionTrue(sandbox.Status.Conditions, v1alpha1.ConditionReady):
+		return errors.New("it should have lost Ready")
+	case reason == "":
+		return nil
+	case settled.Reason != reason || (settled.Status == metav1.ConditionTrue) == (reason == v1alpha1.ReasonProbeFailed): // that one waits
 		return fmt.Errorf("generation %d should have settled as %s", sandbox.Generation, reason)
-	case stopped:
+	case stopped, isHalted(sandbox):
 		return nil
 	}
+	return t.checkGuest(sandbox, guestOf)
+}
+
+func (t *Truth) checkGuest(sandbox *v1alpha1.Sandbox, guestOf func(vm string) (Guest, error)) error {
 	guest, err := guestOf(sandbox.Status.VirtualMachine)
 	if err != nil {
 		return err
 	}
-	status := guest.Status
+	want, status, state := wanted(sandbox), guest.Status, agent.StateReady
+	if want.failure() != "" {
+		state = agent.StateFailed
+	}
 	switch {
 	case status.Recipe == nil || string(guest.Instance) != sandbox.Status.Instance:
 		return errors.New("its status is about a guest that has been replaced")
 	case !t.lastRun(guest.Instance).fulfils(want) || status.Recipe.State != state || status.Hostname != sandbox.Name:
 		return fmt.Errorf("its guest, %s, last ran %+v, which is %s", status.Hostname, t.lastRun(guest.Instance), status.Recipe.State)
+	case (len(status.Probes) > 0) != (sandbox.Spec.Readiness != nil):
+		return fmt.Errorf("its guest has the probes %+v", status.Probes)
 	}
 	return nil
+}
+
+// checkEndpoint wants the Service to select more than the VM, and so no pod, just when probes are set and Ready is not.
+func checkEndpoint(ctx context.Context, namespace client.Reader, sandbox *v1alpha1.Sandbox) error {
+	var service corev1.Service
+	err := namespace.Get(ctx, client.ObjectKeyFromObject(sandbox), &service)
+	if closed := sandbox.Spec.Readiness != nil && sandbox.Status.Phase != v1alpha1.PhaseReady; err == nil && closed != (len(service.Spec.Selector) > 1) {
+		return fmt.Errorf("its Service selects %v", service.Spec.Selector)
+	}
+	return client.IgnoreNotFound(err)
 }
 
 func inventoryOf(ctx context.Context, namespace client.Reader, list client.ObjectList) (inventory, error) {

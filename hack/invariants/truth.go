@@ -14,6 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"sandbar.dev/sandbar/api/v1alpha1"
+	"sandbar.dev/sandbar/hack/simulated"
 )
 
 // OldestTemplate is an annotation of a Sandbox: the Word of its template as that was before the Sandbox was created.
@@ -53,6 +54,24 @@ func Owner(sandbox *v1alpha1.Sandbox) int64 { return wanted(sandbox).owner }
 
 func (w work) fails() bool { return w.job%7 == 3 }
 
+func (w work) drops() bool { return w.owner%10 == 9 }
+
+// failure lets half of the scripts miss a dropped part, so that only the agent's word keeps Ready away.
+func (w work) failure() string {
+	if w.fails() || w.drops() && w.job%2 == 0 {
+		return "this job always fails"
+	}
+	return ""
+}
+
+// UserData is what the Sandbox of this owner is created with: none, or some that each of its guests drops.
+func UserData(owner int64) *v1alpha1.Document {
+	if (work{owner: owner}).drops() {
+		return &v1alpha1.Document{Value: "#cloud-config\nruncmd: [date]\n"}
+	}
+	return nil
+}
+
 func (w work) takes() time.Duration {
 	return [...]time.Duration{0, 0, 30 * time.Millisecond, 300 * time.Millisecond, 1500 * time.Millisecond}[w.job%5]
 }
@@ -64,9 +83,14 @@ func (w work) fulfils(want work) bool {
 // run is one script that a guest began.
 type run struct {
 	work
-	machine string
-	ends    time.Time
+	machine  string
+	instance types.UID
+	ends     time.Time
+	// shown is set once a Ready has rested on it.
+	shown bool
 }
+
+func (r *run) String() string { return fmt.Sprintf("%+v", *r) }
 
 // Truth decides how each script ends, and so knows when Ready is wrong. No verdict rests on how fast anything is.
 type Truth struct {
@@ -74,7 +98,10 @@ type Truth struct {
 	fail func(error)
 
 	mu   sync.Mutex
-	runs map[types.UID][]run // by instance
+	runs map[types.UID][]*run // by instance
+	// history has the same runs by VM, and faults what is wrong in each instance now.
+	history map[string][]*run
+	faults  map[types.UID]fault
 	// owners and machines pair each VM with the Sandbox whose script it was given.
 	owners   map[string]int64
 	machines map[int64]string
@@ -86,17 +113,18 @@ type Truth struct {
 // NewTruth returns a Truth that calls fail with each broken promise.
 func NewTruth(now func() time.Time, fail func(error)) *Truth {
 	return &Truth{
-		now: now, fail: fail, runs: map[types.UID][]run{}, owners: map[string]int64{}, machines: map[int64]string{},
-		asked: map[int64]bool{}, latest: map[string]*v1alpha1.Sandbox{},
+		now: now, fail: fail, runs: map[types.UID][]*run{}, owners: map[string]int64{}, machines: map[int64]string{},
+		asked: map[int64]bool{}, latest: map[string]*v1alpha1.Sandbox{}, history: map[string][]*run{}, faults: map[types.UID]fault{},
 	}
 }
 
-// Begin is told of each script that a guest begins. It says how long that takes, and why it then fails, or "".
-func (t *Truth) Begin(machine string, instance types.UID, script []byte) (takes time.Duration, failure string) {
+// Begin is told of each script that a guest begins, and says what becomes of it.
+func (t *Truth) Begin(machine string, instance types.UID, script []byte) simulated.Outcome {
 	w := parseWork(script)
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	t.runs[instance] = append(t.runs[instance], run{w, machine, t.now().Add(w.takes())})
+	begun := &run{work: w, machine: machine, instance: instance, ends: t.now().Add(w.takes())}
+	t.runs[instance], t.history[machine] = append(t.runs[instance], begun), append(t.history[machine], begun)
 	if w.owner != 0 {
 		if owner, known := t.owners[machine]; known && owner != w.owner {
 			t.fail(fmt.Errorf("shared VM: %s was given the scripts of Sandboxes %d and %d", machine, owner, w.owner))
@@ -106,10 +134,7 @@ func (t *Truth) Begin(machine string, instance types.UID, script []byte) (takes 
 		}
 		t.owners[machine], t.machines[w.owner] = w.owner, machine
 	}
-	if w.fails() {
-		failure = "this job always fails"
-	}
-	return w.takes(), failure
+	return simulated.Outcome{After: w.takes(), Error: w.failure(), Dropped: w.drops()}
 }
 
 // See is given every version of every Sandbox, in order. It reports whether there was a Ready to check.
@@ -117,6 +142,9 @@ func (t *Truth) See(sandbox *v1alpha1.Sandbox) bool {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.latest[sandbox.Name], t.asked[wanted(sandbox).job] = sandbox, true
+	if isHalted(sandbox) && t.interruptions(sandbox) < 3 {
+		t.fail(fmt.Errorf("false halt: %s: only %d instances in a row can have ended in its step\nstatus %+v", sandbox.Name, t.interruptions(sandbox), sandbox.Status))
+	}
 	if ready := meta.FindStatusCondition(sandbox.Status.Conditions, v1alpha1.ConditionReady); ready == nil ||
 		ready.Status != "True" || ready.ObservedGeneration != sandbox.Generation {
 		return false
@@ -130,7 +158,7 @@ func (t *Truth) See(sandbox *v1alpha1.Sandbox) bool {
 
 func (t *Truth) bearsOutReady(sandbox *v1alpha1.Sandbox) error {
 	want, runs := wanted(sandbox), t.runs[types.UID(sandbox.Status.Instance)]
-	if slices.ContainsFunc(runs, func(r run) bool { return r.template < want.template }) {
+	if slices.ContainsFunc(runs, func(r *run) bool { return r.template < want.template }) {
 		return errors.New("its spare was built from an outdated template")
 	}
 	// After an edit that was taken back, what ran before the edit's job no longer counts.
@@ -140,16 +168,24 @@ func (t *Truth) bearsOutReady(sandbox *v1alpha1.Sandbox) error {
 			break
 		}
 	}
-	switch at := slices.IndexFunc(runs, func(r run) bool { return r.fulfils(want) }); {
+	at := slices.IndexFunc(runs, func(r *run) bool { return r.fulfils(want) })
+	switch {
 	case sandbox.Spec.PowerState == v1alpha1.PowerStopped:
 		return errors.New("it is meant to be stopped")
 	case at < 0 || runs[at].machine != sandbox.Status.VirtualMachine:
 		return errors.New("its guest has not begun the recipe that is in the spec")
 	case want.fails():
 		return errors.New("its recipe fails")
+	case want.drops():
+		return errors.New("its guest dropped a part of the user-data")
 	case t.now().Before(runs[at].ends):
 		return errors.New("its recipe is still running")
 	}
+	// News takes time, but a guest that says that the recipe has ended, or that a probe passes, tells of any older fault too.
+	if f := t.faultOf(sandbox); f.kind != "" && (f.since.Before(runs[at].ends) || f.since.Before(probedSince(sandbox))) {
+		return fmt.Errorf("its guest has had one of the %s since before it could be Ready", f.kind)
+	}
+	runs[at].shown = true
 	return nil
 }
 

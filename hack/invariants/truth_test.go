@@ -6,8 +6,10 @@ import (
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 
 	"sandbar.dev/sandbar/api/v1alpha1"
+	"sandbar.dev/sandbar/hack/simulated"
 )
 
 // Jobs that end at once, one that fails, and a template and a value that are current.
@@ -52,6 +54,40 @@ func TestTheCheckerCatches(t *testing.T) {
 		truth.See(sandboxWith(test.readyFor, metav1.ConditionTrue))
 		if !strings.Contains(found, test.want) || test.want == "" && found != "" {
 			t.Errorf("%s: got %q, want %q", name, found, test.want)
+		}
+	}
+}
+
+func TestAFaultCountsOnceItsNewsMustHaveCome(t *testing.T) {
+	for _, fault := range simulated.Faults {
+		var now time.Time
+		var found error
+		truth := NewTruth(func() time.Time { now = now.Add(time.Second); return now }, func(err error) { found = err })
+		sandbox := sandboxWith(firstJob, metav1.ConditionTrue)
+		truth.Begin("vm", "instance", []byte(Step(1, firstJob)+current))
+		sandbox.Spec.Readiness = truth.NewProbe()
+		truth.SetFault("instance", fault)
+		if truth.See(sandbox); found != nil {
+			t.Errorf("%s, after the probe: %v", fault, found)
+		}
+		sandbox.Spec.Readiness = truth.NewProbe()
+		if truth.See(sandbox); found == nil {
+			t.Errorf("%s, before the probe: Ready was believed", fault)
+		}
+	}
+}
+
+func TestAHaltTakesThreeInstances(t *testing.T) {
+	const slowJob = 4
+	var found error
+	truth := NewTruth(time.Now, func(err error) { found = err })
+	sandbox := sandboxWith(slowJob, metav1.ConditionFalse)
+	sandbox.Status.Interruptions = &v1alpha1.Interruptions{Count: 3}
+	for _, instance := range []types.UID{"first", "second", "second", "third"} {
+		found = nil
+		truth.Begin("vm", instance, []byte(Step(1, slowJob)))
+		if truth.See(sandbox); (found == nil) != (instance == "third") {
+			t.Errorf("after the %s: %v", instance, found)
 		}
 	}
 }

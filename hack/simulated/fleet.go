@@ -43,6 +43,8 @@ type Outcome struct {
 	Hang bool
 	// Error fails the last step.
 	Error string
+	// Dropped has the agent say, from then on, that cloud-init left out a part of the user-data.
+	Dropped bool
 }
 
 // Fleet starts simulated guests, and knows the truth about them.

@@ -1,6 +1,7 @@
 package simulated
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"crypto/tls"
@@ -43,6 +44,7 @@ type Guest struct {
 	// awake is closed unless the guest is paused.
 	awake chan struct{}
 
+	host     Host
 	received []Delivery
 	// current is the last delivery that began, and next one that waits for it to end.
 	current, next *Delivery
@@ -82,9 +84,6 @@ func boot(fleet *Fleet, vm types.NamespacedName, uid types.UID, seed *guests.See
 	return g, g.accept(script)
 }
 
-// SetProbes implements agentd.Guest.
-func (g *Guest) SetProbes([]agent.Probe) {}
-
 // Start implements agentd.Guest.
 func (g *Guest) Start(_ context.Context, script io.Reader) error {
 	text, err := io.ReadAll(script)
@@ -103,30 +102,28 @@ func (g *Guest) accept(script []byte) error {
 	defer g.mu.Unlock()
 	delivery.Instance = g.uid
 	g.received = append(g.received, delivery)
-	if g.current != nil && g.current.Machine == delivery.Machine && delivery.Number <= g.accepted() {
-		return nil
-	}
-	if g.next = &delivery; g.state != agent.StateRunning {
-		g.begin()
+	if latest := g.latest(); latest == nil || latest.Machine != delivery.Machine || latest.Number < delivery.Number {
+		g.next = &delivery
+		g.beginNext()
 	}
 	return nil
 }
 
-func (g *Guest) accepted() int64 {
-	if g.next != nil {
-		return g.next.Number
-	}
-	return g.current.Number
-}
+func (g *Guest) latest() *Delivery { return cmp.Or(g.next, g.current) }
 
-func (g *Guest) begin() {
-	delivery := g.next
+func (g *Guest) beginNext() {
+	if g.next == nil || g.state == agent.StateRunning || g.host.HoldsScripts() {
+		return
+	}
+	delivery := new(*g.next) // the timer of a try that a lost disk cut off must not end this one
 	g.current, g.next = delivery, nil
 	g.state, g.cause, g.updated = agent.StateRunning, "", time.Now()
 	if delivery.Hostname != "" {
 		g.hostname = delivery.Hostname
 	}
-	switch outcome := g.fleet.outcome(g.vm.Namespace, *delivery); {
+	outcome := g.fleet.outcome(g.vm.Namespace, *delivery)
+	g.host.Dropped = g.host.Dropped || outcome.Dropped
+	switch {
 	case outcome.Hang:
 	case outcome.After == 0:
 		g.end(outcome.Error)
@@ -140,9 +137,7 @@ func (g *Guest) end(cause string) {
 	if cause == "" {
 		g.state, g.finished = agent.StateReady, g.current.Number
 	}
-	if g.next != nil {
-		g.begin()
-	}
+	g.beginNext()
 }
 
 // Finish ends the delivery that is running, if any: well, or with a cause of failure.
@@ -164,6 +159,9 @@ func (g *Guest) Finished() int64 {
 	return g.finished
 }
 
+// Instance is the UID of its VirtualMachineInstance.
+func (g *Guest) Instance() types.UID { return g.uid }
+
 // Received lists every script that the guest was given, repeats included.
 func (g *Guest) Received() []Delivery {
 	g.mu.Lock()
@@ -175,16 +173,23 @@ func (g *Guest) Received() []Delivery {
 func (g *Guest) Observe() agent.Status {
 	g.mu.Lock()
 	defer g.mu.Unlock()
+	return g.host.Complete(g.journal())
+}
+
+func (g *Guest) journal() agent.Status {
 	status := agent.Status{
 		Health: agent.Health{Hostname: g.hostname, AgentVersion: string(Kind), UserDataRan: true},
 		BootID: g.bootID, CloudInit: agent.CloudInit{Done: true},
 	}
 	if g.current == nil {
+		if g.next != nil {
+			status.Recipe = &agent.Recipe{Machine: g.next.Machine, Accepted: g.next.Number, State: agent.StatePending}
+		}
 		return status
 	}
 	steps := slices.Clone(g.current.Steps)
 	status.Recipe = &agent.Recipe{
-		Machine: g.current.Machine, Accepted: g.accepted(), Delivery: g.current.Number, State: g.state, Error: g.cause, Steps: steps,
+		Machine: g.current.Machine, Accepted: g.latest().Number, Delivery: g.current.Number, State: g.state, Error: g.cause, Steps: steps,
 	}
 	if len(steps) == 0 {
 		return status

@@ -138,3 +138,25 @@ func TestAPausedGuestDoesNotCollectConnections(t *testing.T) {
 	check(t, guest.Resume())
 	status(t, client, "")
 }
+
+func TestProbesFollowTheRecipeAndLastOneBoot(t *testing.T) {
+	guest, client := start(t, nil)
+	expect := func(when string, want ...string) {
+		t.Helper()
+		var got []string
+		for _, result := range guest.Observe().Probes {
+			got = append(got, result.State)
+		}
+		if !reflect.DeepEqual(got, want) {
+			t.Errorf("%s: got %v, want %v", when, got, want)
+		}
+	}
+	check(t, client.SetProbes(t.Context(), []agent.Probe{{ID: "web", Delivery: 2, PeriodMS: 1, TimeoutMS: 1}}))
+	expect("before its recipe", agent.StatePending)
+	check(t, client.Deliver(t.Context(), script(2, "")))
+	expect("after its recipe", agent.StateReady)
+	guest.SetFault(FailingProbe)
+	expect("with the fault", agent.StateFailed)
+	check(t, guest.Reset())
+	expect("after a reboot")
+}

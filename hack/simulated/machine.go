@@ -119,13 +119,17 @@ func (c *conn) Close() error {
 	return c.Conn.Close()
 }
 
+// cutConnections and reboot are called with the lock held.
 func (g *Guest) cutConnections() {
-	g.mu.Lock()
-	defer g.mu.Unlock()
 	for c := range g.conns {
 		c.close()
 		_ = c.Conn.Close()
 	}
+}
+
+func (g *Guest) reboot() {
+	g.cutConnections()
+	g.bootID, g.host.Probes = rand.Text(), nil
 }
 
 // Dial implements guests.Guest.
@@ -166,9 +170,8 @@ func (g *Guest) Resume() error {
 
 // Reset gives a new boot, in which a delivery that was running goes on.
 func (g *Guest) Reset() error {
-	g.cutConnections()
 	g.mu.Lock()
-	g.bootID = rand.Text()
+	g.reboot()
 	g.mu.Unlock()
 	g.agent.Changed()
 	return g.Resume()
@@ -194,7 +197,9 @@ func (g *Guest) Shutdown(ctx context.Context) error {
 // Kill implements guests.Guest. Called by a test, it is a guest that powers itself off.
 func (g *Guest) Kill() {
 	g.powerOff()
+	g.mu.Lock()
 	g.cutConnections()
+	g.mu.Unlock()
 	g.fleet.forget(g)
 }
 

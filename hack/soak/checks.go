@@ -22,8 +22,11 @@ import (
 const spareGoroutines = 8
 
 func (s *soak) begin(delivery simulated.Delivery) simulated.Outcome {
-	takes, failure := s.truth.Begin(delivery.Machine, delivery.Instance, delivery.Script)
-	return simulated.Outcome{After: takes, Error: failure}
+	outcome := s.truth.Begin(delivery.Machine, delivery.Instance, delivery.Script)
+	if outcome.Dropped {
+		s.tally.add("faults: dropped user-data")
+	}
+	return outcome
 }
 
 // watch shows the Sandboxes to the truth until ctx ends.
@@ -60,11 +63,7 @@ func (s *soak) checkSettled(ctx context.Context) error {
 		if err != nil {
 			return found, err
 		}
-		if received := guest.Received(); len(received) > 0 {
-			found.Instance = received[0].Instance
-		}
-		found.Status = guest.Observe()
-		return found, nil
+		return invariants.Guest{Instance: guest.Instance(), Status: guest.Observe()}, nil
 	})
 }
 

@@ -81,8 +81,10 @@ type soak struct {
 	managers  *managers
 	users     []*user
 
-	// serial numbers every Sandbox, job, value and template. template is the last template that was surely stored.
-	serial, template atomic.Int64
+	// serial numbers every job, value and template, and owners every Sandbox. template is the last that was surely stored.
+	serial, owners, template atomic.Int64
+	// faulted holds the guests that have a fault.
+	faulted sync.Map
 	// done counts the operations so far.
 	done atomic.Int64
 	// editingTemplate keeps its numbers rising.

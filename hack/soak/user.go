@@ -3,6 +3,7 @@ package soak
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"math/rand/v2"
 	"time"
@@ -47,12 +48,14 @@ var operations = []operation{
 	{"recipe edits taken back", 30, (*user).undoEdit},
 	{"revisions", 30, (*user).revise},
 	{"port edits", 18, (*user).togglePort},
+	{"probe edits", 18, (*user).editProbe},
 	{"stops and starts", 24, (*user).togglePower},
 	{"deletes", 36, (*user).remove},
 	{"expiries", 3, (*user).expire},
 	{"guests replaced", 15, (*user).replaceGuest},
 	{"guests rebooted", 9, (*user).rebootGuest},
 	{"guests frozen", 6, (*user).freezeGuest},
+	{"guests given a fault", 36, (*user).faultGuest},
 	{"VMs and policies deleted", 9, (*user).removePart},
 	{"template edits", 1, (*user).editTemplate},
 	{"pool edits", 4, (*user).editPool},
@@ -106,14 +109,15 @@ func (u *user) operate(ctx context.Context, sandbox *v1alpha1.Sandbox) (name str
 }
 
 func (u *user) create(ctx context.Context, sandbox *v1alpha1.Sandbox) (err error) {
-	u.undo, sandbox.Name = "", u.name
+	owner := u.owners.Add(1)
+	u.undo, sandbox.Name, sandbox.Spec.UserData = "", u.name, invariants.UserData(owner)
 	if sandbox.Spec.Revision, err = u.storeValue(ctx); err != nil {
 		return err
 	}
 	value := &v1alpha1.ValueSource{ConfigMapKeyRef: &v1alpha1.KeyRef{LocalRef: v1alpha1.LocalRef{Name: u.name}, Key: "value"}}
 	sandbox.Spec.Recipe = &v1alpha1.Recipe{
 		Env:   []v1alpha1.EnvVar{{Name: "VALUE", ValueFrom: value}},
-		Steps: []v1alpha1.Step{{Name: "job", Run: invariants.Step(u.serial.Add(1), u.serial.Add(1))}},
+		Steps: []v1alpha1.Step{{Name: "job", Run: invariants.Step(owner, u.serial.Add(1))}},
 	}
 	if u.random.IntN(3) == 0 {
 		sandbox.Spec.Machine = &v1alpha1.Machine{Image: cluster.Debian12}
@@ -179,6 +183,14 @@ func (u *user) togglePort(ctx context.Context, sandbox *v1alpha1.Sandbox) error 
 	return u.patch(ctx, sandbox, func() { sandbox.Spec.Network = network })
 }
 
+func (u *user) editProbe(ctx context.Context, sandbox *v1alpha1.Sandbox) error {
+	readiness := u.truth.NewProbe()
+	if sandbox.Spec.Readiness != nil && u.random.IntN(3) == 0 {
+		readiness = nil
+	}
+	return u.patch(ctx, sandbox, func() { sandbox.Spec.Readiness = readiness })
+}
+
 func (u *user) togglePower(ctx context.Context, sandbox *v1alpha1.Sandbox) error {
 	state := v1alpha1.PowerStopped
 	if sandbox.Spec.PowerState == state {
@@ -230,6 +242,38 @@ func (u *user) freezeGuest(_ context.Context, sandbox *v1alpha1.Sandbox) error {
 	}
 	time.AfterFunc(min(time.Duration(u.random.ExpFloat64()*float64(5*time.Second)), 20*time.Second), func() { _ = guest.Resume() })
 	return guest.Pause()
+}
+
+// faultGuest mostly goes on to write a probe, whose first result must bring the news. A fault that meets the end of a round lasts
+// into the next, so that the check between them sees it.
+func (u *user) faultGuest(ctx context.Context, sandbox *v1alpha1.Sandbox) error {
+	guest, err := u.guest(sandbox)
+	if err != nil {
+		return err
+	}
+	if _, has := u.faulted.LoadOrStore(guest, true); has {
+		return errors.New("its guest has a fault already")
+	}
+	fault := simulated.Faults[u.random.IntN(len(simulated.Faults))]
+	guest.SetFault(fault)
+	u.truth.SetFault(guest.Instance(), fault)
+	u.tally.add("faults: " + string(fault))
+	time.AfterFunc(time.Duration(u.random.Int64N(int64(2*time.Second))), func() {
+		for !u.proxy.faulty.Load() {
+			select {
+			case <-guest.Done():
+				return
+			case <-time.After(100 * time.Millisecond):
+			}
+		}
+		u.truth.SetFault(guest.Instance(), "")
+		guest.SetFault("")
+		u.faulted.Delete(guest)
+	})
+	if fault != simulated.FailingProbe && u.random.IntN(2) == 0 {
+		return nil
+	}
+	return u.patch(ctx, sandbox, func() { sandbox.Spec.Readiness = u.truth.NewProbe() })
 }
 
 func (u *user) removePart(ctx context.Context, sandbox *v1alpha1.Sandbox) error {

@@ -68,7 +68,25 @@ func TestAVMOfAnEarlierReleaseGetsItsEvictionStrategyAtItsNextStart(t *testing.T
 }
 
 func TestAGuestThatKeepsRunningOutOfMemorySaysSo(t *testing.T) {
-	l := newLab(t)
+	t.Run("before its agent answers", func(t *testing.T) {
+		l := newLab(t)
+		l.virt.mute = true
+		l.runOutOfMemoryThrice()
+		l.expect("job", v1alpha1.ReasonTimeout, "OOMKilled")
+		l.expectEvent("(restart 3), so its disk was reset and set up again; the last instance ended because its container compute failed with OOMKilled")
+	})
+	t.Run("in a step, which halts it until an edit", func(t *testing.T) {
+		l := newLab(t)
+		l.runOutOfMemoryThrice()
+		l.expect("job", v1alpha1.ReasonBootstrapFailed, `3 instances in a row ended in step "work"`, "OOMKilled")
+		l.expectEqual("guests", len(l.virt.guests), 0)
+		l.applySandbox("job", "machine: {image: image, memory: 2Gi}\n"+oneStep)
+		l.run(moment)
+		l.expectEqual("guests after an edit", len(l.virt.guests), 1)
+	})
+}
+
+func (l *lab) runOutOfMemoryThrice() {
 	l.hangScripts()
 	l.applySandbox("job", "machine: {image: image, memory: 2Gi, resources: {limits: {memory: 1Gi}}}\n"+oneStep)
 	for range 3 {
@@ -84,9 +102,7 @@ func TestAGuestThatKeepsRunningOutOfMemorySaysSo(t *testing.T) {
 	l.run(moment)
 	l.restart(0)
 	l.run(time.Minute)
-	l.expect("job", v1alpha1.ReasonTimeout, "OOMKilled")
 	l.expectEvent("machine.memory is 2Gi and resources.limits.memory only 1Gi")
-	l.expectEvent("(restart 3), so its disk was reset and set up again; the last instance ended because its container compute failed with OOMKilled")
 }
 
 func TestVMsThatWaitShareOneListOfEvents(t *testing.T) {

@@ -3,6 +3,8 @@ package simulation
 import (
 	"bytes"
 	"fmt"
+	"regexp"
+	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -11,6 +13,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"sandbar.dev/sandbar/agent"
+	"sandbar.dev/sandbar/hack/simulated"
 	"sandbar.dev/sandbar/internal/journal"
 	virtv1 "sandbar.dev/sandbar/internal/kubevirt"
 	"sandbar.dev/sandbar/internal/machine"
@@ -158,13 +161,20 @@ type guestModel struct {
 	vm       string
 	instance types.UID
 	pod, ip  string
-	// up is set while the agent answers. rebooting is set once it has said that it stops.
-	up, rebooting, off bool
+	// up is set while the agent answers. lastWords are set once it has said that it stops.
+	up, off   bool
+	lastWords *agent.Status
+
+	simulated.Host
+	// checkedAt is when the probes have their first results.
+	checkedAt time.Time
 
 	journal  agent.Recipe
 	hostname string
-	// waiting is the script that starts when the running one ends.
-	waiting []byte
+	// script is the last that was accepted. It waits while the journal is about another.
+	script []byte
+	// tries tells a script's end from that of a try which was cut off.
+	tries int
 }
 
 func (g *guestModel) later(delay time.Duration, do func()) {
@@ -187,45 +197,87 @@ func (g *guestModel) accept(script []byte) {
 	if g.world.fail(err); number <= g.journal.Accepted {
 		return
 	}
-	if g.journal.Machine, g.journal.Accepted, g.waiting = vm, number, script; g.journal.State != agent.StateRunning {
-		g.begin()
-	}
+	g.journal.Machine, g.journal.Accepted, g.script = vm, number, script
+	g.beginNext()
 }
 
-func (g *guestModel) begin() {
-	if _, rest, renames := bytes.Cut(g.waiting, []byte("\tset_hostname '")); renames {
+var planStep = regexp.MustCompile(`step (\d) \S+ "(.*)"\n`)
+
+func (g *guestModel) beginNext() {
+	if g.journal.Delivery == g.journal.Accepted || g.journal.State == agent.StateRunning || g.HoldsScripts() {
+		return
+	}
+	if _, rest, renames := bytes.Cut(g.script, []byte("\tset_hostname '")); renames {
 		g.hostname = string(rest[:bytes.IndexByte(rest, '\'')])
 	}
 	// The library of shell functions comes first, and holds nothing of the recipe.
-	takes, failure := g.world.beginScript(g.vm, g.instance, g.waiting[bytes.Index(g.waiting, []byte("\ndescribe_delivery() {")):])
-	g.journal.Delivery, g.journal.State, g.journal.Error, g.waiting = g.journal.Accepted, agent.StateRunning, "", nil
+	own := g.script[bytes.Index(g.script, []byte("\ndescribe_delivery() {")):]
+	takes, failure := g.world.beginScript(g.vm, g.instance, own)
+	g.journal.Delivery, g.journal.State, g.journal.Error, g.journal.Steps = g.journal.Accepted, agent.StateRunning, "", nil
+	for _, step := range planStep.FindAllSubmatch(own, -1) {
+		g.journal.Steps = append(g.journal.Steps, agent.Step{Run: int32(step[1][0] - '0'), Name: string(step[2]), State: agent.StepSucceeded})
+	}
+	g.tries++
+	try := g.tries
 	g.later(takes, func() {
-		switch {
-		case g.waiting != nil:
-			g.begin()
-		case failure != "":
-			g.journal.State, g.journal.Error = agent.StateFailed, failure
-		default:
-			g.journal.State = agent.StateReady
+		if try != g.tries {
+			return
 		}
+		if g.journal.State, g.journal.Error = agent.StateReady, failure; failure != "" {
+			g.journal.State = agent.StateFailed
+		}
+		g.beginNext()
 	})
+}
+
+func (g *guestModel) setProbes(probes []agent.Probe) {
+	takes := g.world.upTo(200 * time.Millisecond)
+	g.Probes, g.checkedAt = probes, g.world.now.Add(takes)
+	g.changed()
+	g.later(takes, func() {})
+}
+
+// setFault gives the guest a fault, or with "" mends the one that it has.
+func (g *guestModel) setFault(fault simulated.Fault) {
+	if fault == simulated.LostDisk || g.Fault == simulated.LateReboot {
+		g.silence(g.world.upTo(2*time.Second), true)
+	}
+	if g.Fault = fault; fault == simulated.LostDisk && g.journal.State != agent.StateFailed {
+		g.journal = agent.Recipe{Machine: g.journal.Machine, Accepted: g.journal.Accepted, State: agent.StatePending}
+		g.tries++
+	}
+	g.beginNext()
+	g.changed()
 }
 
 // silence keeps the agent from answering for a while.
 func (g *guestModel) silence(duration time.Duration, rebooting bool) {
-	if g.up {
-		g.up, g.rebooting = false, rebooting
-		g.changed()
-		g.later(duration, func() { g.up, g.rebooting = true, false })
+	if !g.up {
+		return
 	}
+	if g.up = false; rebooting {
+		g.lastWords = new(g.status())
+		g.lastWords.Stopping, g.Probes = true, nil
+	}
+	g.changed()
+	g.later(duration, func() { g.up, g.lastWords = true, nil })
 }
 
 func (g *guestModel) status() agent.Status {
 	status := agent.Status{Health: agent.Health{Hostname: g.hostname, UserDataRan: true}, CloudInit: agent.CloudInit{Done: true}}
-	if journal := g.journal; journal.Delivery > 0 {
+	if journal := g.journal; journal.Accepted > 0 {
+		if last := len(journal.Steps) - 1; last >= 0 && journal.State != agent.StateReady {
+			journal.Steps = slices.Clone(journal.Steps)
+			journal.Steps[last].State = journal.State // running and failed are a step's states too
+		}
 		status.Recipe, status.Readiness = &journal, &agent.Readiness{State: journal.State, Error: journal.Error}
 		if journal.State == agent.StateReady {
 			status.Readiness.Phase, status.Readiness.Message = recipe.FinalPhase, recipe.FinalMessage(journal.Machine, journal.Delivery)
+		}
+	}
+	if status = g.Complete(status); g.world.now.Before(g.checkedAt) {
+		for i := range status.Probes {
+			status.Probes[i].State, status.Probes[i].Error = agent.StatePending, ""
 		}
 	}
 	return status

@@ -10,21 +10,18 @@ import (
 	"sandbar.dev/sandbar/internal/status"
 )
 
-const (
-	silenceLimit = 15 * time.Second
-	resendAfter  = 3 * time.Second
-)
+const resendAfter, resendProbesAfter = 3 * time.Second, 500 * time.Millisecond
 
-// poller models guest.Poller, whose rules for a new target and for sending a script it shares.
+// poller models guest.Poller, whose rules for a new target and for sending a script and probes it shares.
 type poller struct {
 	process *process
 	watches map[string]*watch
 }
 
 type watch struct {
-	target  guest.Target
-	report  status.Guest
-	sending bool
+	target                 guest.Target
+	report                 status.Guest
+	sending, sendingProbes bool
 	// silentSince is zero while the agent answers.
 	silentSince time.Time
 }
@@ -37,11 +34,14 @@ func (p *poller) Watch(target guest.Target) status.Guest {
 		p.ask(target.Name)
 	}
 	if target.Delivery >= w.target.Delivery {
-		if target.IP != w.target.IP {
+		if target.Silence != w.target.Silence { // a new one counts from now
+			w.silentSince = time.Time{}
+		}
+		if target.IP != w.target.IP || target.Silence != w.target.Silence {
 			p.ask(target.Name)
 		}
 		w.target = target
-		p.deliver(w)
+		p.act(w)
 	}
 	return w.report
 }
@@ -79,17 +79,34 @@ func (p *poller) hear(w *watch) {
 	} else {
 		if w.silentSince.IsZero() {
 			w.silentSince = now
-			p.process.after(silenceLimit, func() { p.hear(w) })
+			p.process.after(w.target.Silence, func() { p.hear(w) })
 		}
-		if g != nil && g.rebooting || now.Sub(w.silentSince) >= silenceLimit {
-			w.report = status.Guest{Agent: status.Down}
+		if g != nil && g.lastWords != nil && w.report.Agent == status.Up {
+			w.report = status.Guest{Agent: status.Down, LastWords: g.lastWords}
+		} else if now.Sub(w.silentSince) >= w.target.Silence {
+			w.report = status.Guest{Agent: status.Down, LastWords: w.report.LastWords}
 		} else if w.report.Agent == status.Untried {
 			w.report.Agent = status.Trying
 		}
 	}
-	if p.deliver(w); !reflect.DeepEqual(before, w.report) {
+	if p.act(w); !reflect.DeepEqual(before, w.report) {
 		w.target.Wake()
 	}
+}
+
+func (p *poller) act(w *watch) {
+	p.deliver(w)
+	target := w.target
+	if w.sendingProbes || w.report.Agent != status.Up || !guest.LacksProbes(w.report.Status, target) {
+		return
+	}
+	w.sendingProbes = true
+	p.process.after(p.process.world.latency(), func() {
+		if g := p.reach(target); g != nil && g.up {
+			g.setProbes(target.Probes)
+		}
+		p.process.after(resendProbesAfter, func() { w.sendingProbes = false; p.hear(w) })
+	})
 }
 
 func (p *poller) deliver(w *watch) {

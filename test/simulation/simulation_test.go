@@ -20,6 +20,7 @@ import (
 
 	"sandbar.dev/sandbar/api/v1alpha1"
 	"sandbar.dev/sandbar/hack/invariants"
+	"sandbar.dev/sandbar/hack/simulated"
 	"sandbar.dev/sandbar/internal/guest"
 	"sandbar.dev/sandbar/internal/status"
 )
@@ -42,11 +43,13 @@ type simulation struct {
 	template int64
 	// recreated holds the VMs whose policy someone deleted, which a pool may then make again.
 	recreated map[string]bool
+	// crashes holds how many more instances of a VM are to crash in a step.
+	crashes map[string]int
 }
 
 // simulate returns the world as a seed leaves it. prepare may be nil.
 func simulate(seed uint64, prepare func(*world)) *world {
-	s := &simulation{world: newWorld(seed), recreated: map[string]bool{}}
+	s := &simulation{world: newWorld(seed), recreated: map[string]bool{}, crashes: map[string]int{}}
 	defer s.stop()
 	s.truth = invariants.NewTruth(s.Now, s.fail)
 	s.beginScript, s.api.watchers = s.begin, append(s.api.watchers, s.checkChange)
@@ -109,11 +112,20 @@ func (s *simulation) addLeader() {
 
 // begin also checks that no step of a Sandbox runs under the policy of the spare that it took.
 func (s *simulation) begin(vm string, instance types.UID, script []byte) (time.Duration, string) {
-	policy := get[networkingv1.NetworkPolicy](s.api.store, vm)
-	if g := s.virt.guests[vm]; policy != nil && policy.Labels[v1alpha1.LabelPool] != "" && g.journal.Delivery == 1 && !s.recreated[vm] {
+	policy, g := get[networkingv1.NetworkPolicy](s.api.store, vm), s.virt.guests[vm]
+	if policy != nil && policy.Labels[v1alpha1.LabelPool] != "" && g.journal.Delivery == 1 && !s.recreated[vm] {
 		s.fail(fmt.Errorf("unconfined: %s runs a Sandbox's steps under its pool's policy", vm))
 	}
-	return s.truth.Begin(vm, instance, script)
+	outcome := s.truth.Begin(vm, instance, script)
+	if outcome.Dropped && !g.Dropped {
+		g.Dropped = true
+		s.tally["dropped user-data"]++
+	}
+	if s.crashes[vm] > 0 && outcome.After > 0 {
+		s.crashes[vm]--
+		g.later(outcome.After*3/4, func() { s.virt.crash(vm) })
+	}
+	return outcome.After, outcome.Error
 }
 
 // checkChange runs in each step that changes an object.
@@ -125,7 +137,12 @@ func (s *simulation) checkChange(before, after client.Object) {
 				s.tally["checks of Ready, after a warm start"]++
 			}
 		}
-		if reason := status.SettledReason(object.Status); object.Status.Phase == v1alpha1.PhaseFailed && reason != v1alpha1.ReasonBootstrapFailed {
+		if status.IsInterrupted(object.Status, object.Generation) {
+			s.tally["checks of a halt"]++
+		}
+		reason := status.SettledReason(object.Status)
+		dropped := reason == v1alpha1.ReasonUserDataFailed && object.Spec.UserData != nil
+		if object.Status.Phase == v1alpha1.PhaseFailed && reason != v1alpha1.ReasonBootstrapFailed && !dropped {
 			s.fail(fmt.Errorf("false Stalled: %s: %+v", object.Name, object.Status.Conditions))
 		}
 	case *v1alpha1.SandboxPool:
@@ -202,7 +219,11 @@ func runSeeds(t *testing.T, count int) map[string]int {
 
 func TestSimulation(t *testing.T) {
 	tally := runSeeds(t, 6)
-	wanted := []string{"checks of Ready, after a warm start", "denied requests", "lost replies", "crashes at a write", "late writes", "second leaders"}
+	wanted := []string{"checks of Ready, after a warm start", "denied requests", "lost replies", "crashes at a write", "late writes", "second leaders",
+		"checks of a halt", "dropped user-data"}
+	for _, fault := range simulated.Faults {
+		wanted = append(wanted, string(fault))
+	}
 	for _, op := range operations {
 		wanted = append(wanted, op.name)
 	}

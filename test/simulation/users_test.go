@@ -10,6 +10,7 @@ import (
 
 	"sandbar.dev/sandbar/api/v1alpha1"
 	"sandbar.dev/sandbar/hack/invariants"
+	"sandbar.dev/sandbar/hack/simulated"
 	virtv1 "sandbar.dev/sandbar/internal/kubevirt"
 )
 
@@ -37,6 +38,7 @@ var operations = []operation{
 	{"recipe edits taken back", 12, (*user).undoEdit},
 	{"revisions", 8, (*user).revise},
 	{"port edits", 6, (*user).togglePort},
+	{"probe edits", 5, (*user).editProbe},
 	{"machine edits", 4, (*user).editMachine},
 	{"stops and starts", 8, (*user).togglePower},
 	{"deletes", 20, (*user).remove},
@@ -45,6 +47,8 @@ var operations = []operation{
 	{"guests replaced", 4, (*user).replaceGuest},
 	{"migrations", 3, (*user).migrate},
 	{"guests rebooted or frozen", 4, (*user).silenceGuest},
+	{"guests given a fault", 9, (*user).faultGuest},
+	{"crash loops", 2, (*user).loop},
 	{"VMs and policies deleted", 3, (*user).removePart},
 	{"template edits", 2, (*user).editTemplate},
 	{"pool edits", 3, (*user).editPool},
@@ -108,7 +112,7 @@ func (u *user) create() {
 		Env:   []v1alpha1.EnvVar{{Name: "VALUE", ValueFrom: value}},
 		Steps: []v1alpha1.Step{{Name: "job", Run: invariants.Step(u.next(), u.job())}},
 	}
-	if u.oneIn(4) {
+	if sandbox.Spec.UserData = invariants.UserData(invariants.Owner(sandbox)); u.oneIn(4) {
 		sandbox.Spec.Machine = &v1alpha1.Machine{Image: "image"}
 	} else {
 		sandbox.Spec.TemplateRef = &v1alpha1.LocalRef{Name: u.templateName()}
@@ -154,6 +158,16 @@ func (u *user) togglePort(sandbox *v1alpha1.Sandbox) {
 		network = &v1alpha1.Network{Ports: []v1alpha1.Port{{Name: "http", Port: 80}}}
 	}
 	u.editSpec(func(spec *v1alpha1.SandboxSpec) { spec.Network = network })
+}
+
+func (u *user) editProbe(sandbox *v1alpha1.Sandbox) {
+	readiness := u.truth.NewProbe()
+	if sandbox.Spec.Readiness != nil && u.oneIn(3) {
+		readiness = nil
+	} else if u.oneIn(2) {
+		readiness.UnreachableAfter = "5s"
+	}
+	u.editSpec(func(spec *v1alpha1.SandboxSpec) { spec.Readiness = readiness })
 }
 
 func (u *user) editMachine(*v1alpha1.Sandbox) {
@@ -238,6 +252,42 @@ func (u *user) silenceGuest(sandbox *v1alpha1.Sandbox) {
 	if g := u.virt.guests[sandbox.Status.VirtualMachine]; g != nil {
 		g.silence(u.upTo(20*time.Second), u.oneIn(2))
 	}
+}
+
+// faultGuest mostly goes on to write a probe, whose first result must bring the news. A fault that meets the end of a
+// round lasts into the next, so that the check between them sees it.
+func (u *user) faultGuest(sandbox *v1alpha1.Sandbox) {
+	g := u.virt.guests[sandbox.Status.VirtualMachine]
+	if g == nil || !g.up || g.Fault != "" {
+		return
+	}
+	set := func(fault simulated.Fault) {
+		u.note("%s has the fault %q", g.vm, fault)
+		g.setFault(fault)
+		u.truth.SetFault(g.instance, fault)
+	}
+	set(simulated.Faults[u.random.IntN(len(simulated.Faults))])
+	u.tally[string(g.Fault)]++
+	var mend func()
+	mend = func() {
+		if u.faulty {
+			set("")
+		} else {
+			g.later(10*time.Second, mend)
+		}
+	}
+	g.later(u.upTo(20*time.Second), mend)
+	if g.Fault == simulated.FailingProbe || u.oneIn(2) {
+		u.run(time.Microsecond) // the probe is to be the later of the two
+		u.editSpec(func(spec *v1alpha1.SandboxSpec) { spec.Readiness = u.truth.NewProbe() })
+	}
+}
+
+// loop has the next two or three instances crash in the step. The user waits for that, since an edit ends the count.
+func (u *user) loop(sandbox *v1alpha1.Sandbox) {
+	u.crashes[sandbox.Status.VirtualMachine], u.busy = 2+u.random.IntN(2), true
+	u.virt.crash(sandbox.Status.VirtualMachine)
+	u.after(10*time.Second, func() { u.busy = false })
 }
 
 func (u *user) removePart(sandbox *v1alpha1.Sandbox) {

@@ -30,7 +30,10 @@ func TestSoak(t *testing.T) {
 		t.Fatal(err)
 	}
 	// A run in which nothing became Ready, or nothing went wrong, would show nothing.
-	for _, name := range []string{"checks of Ready", "faults: conflicts", "faults: 429s", "faults: lost replies"} {
+	for _, name := range []string{
+		"checks of Ready", "operations: probe edits", "faults: conflicts", "faults: 429s", "faults: lost replies",
+		"faults: dropped user-data", "faults: late reboots", "faults: lost disks", "faults: failing probes",
+	} {
 		if tally.Count(name) == 0 {
 			t.Errorf("the run had no %s", name)
 		}
