@@ -106,7 +106,7 @@ func TestGuestLivesAsUnderKubeVirt(t *testing.T) {
 	l.check(shared.Client.Update(l.ctx, secret))
 	l.check(l.put(shared.Config, "virtualmachineinstances", "reset"))
 	l.awaitBoot()
-	l.expect("cat /ran; grep -o two /var/lib/cloud/seed/nocloud/user-data || true", "one")
+	l.expect("cat /ran; grep -o two /var/lib/seed/user-data || true", "one")
 	if l.awaitRunning(nil).UID != first.UID {
 		t.Error("a reset replaced the instance")
 	}

@@ -152,7 +152,7 @@ func TestFilesAsPeopleSaveThem(t *testing.T) {
 	expectEqual(t, "their file", s.sh("wc -c </srv/theirs"), "8")
 	expectEqual(t, "keys", s.sh("tr '\\r' R <~debian/.ssh/authorized_keys | grep -v '^#'"), firstKey)
 	// A container guest is given the network configuration, and does not apply it.
-	expectEqual(t, "network data", s.sh("cat /var/lib/cloud/seed/*/network-config"), strings.TrimSpace(network))
+	expectEqual(t, "network data", s.sh("cat /var/lib/seed/network-config"), strings.TrimSpace(network))
 
 	s.apply(spec(secondKey, "{script: "+strconv.QuoteToASCII(asWindowsSaves("if true; then\n"+noted("inline")+"\nfi\n"))+"}"))
 	s.expectReady()

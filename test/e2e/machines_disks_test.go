@@ -44,6 +44,34 @@ recipe: {steps: [{name: read, run: cp /srv/old/history /root/found}]}`)
 	expectEqual(t, "the file system", second.sh(fmt.Sprintf(fileSystemID, "/srv/old")), id)
 }
 
+func TestAStartRedoesTheWorkOfALostVolumeAndTakesTheCurrentAgent(t *testing.T) {
+	t.Parallel()
+	s := newLab(t).create("scratch", machineWith("disk: {size: 4Gi}, volumes: [{name: scratch, mountPath: /scratch, emptyDisk: {size: 64Mi}}]")+`
+		recipe:
+		  steps:
+		  - {name: root, run: `+noted("root")+`}
+		  - {name: settings, file: {path: /scratch/settings, content: a=1}}
+		  - {name: cache, run: `+noted("cache")+`; `+gate("cache")+`; echo warm >/scratch/cache}`)
+	s.awaitStep("cache")
+	s.open("cache")
+	s.expectReady()
+	const agent = "/usr/local/bin/sandbar-agent"
+	current := s.sh("cksum " + agent)
+	s.sh("rm /var/tmp/gate-cache; cp " + agent + " /tmp/other; echo other >>/tmp/other; mv -f /tmp/other " + agent)
+	s.patch("powerState: Stopped")
+	s.awaitPhase(v1alpha1.PhaseStopped)
+
+	mark := s.mark()
+	s.patch("powerState: Running")
+	s.awaitStep("cache")
+	s.neverSince(mark, "Ready with a blank volume", snapshot.ready)
+	s.open("cache")
+	s.expectReady()
+	expectEqual(t, "the volume", s.sh("cat /scratch/cache /scratch/settings"), "warm\na=1")
+	s.expectTrace("root cache cache")
+	expectEqual(t, "the agent", s.sh("cksum "+agent), current)
+}
+
 func TestClaimWithUnknownContentsIsNeverFormatted(t *testing.T) {
 	t.Parallel()
 	l := newLab(t)

@@ -25,4 +25,7 @@ func TestVMKeepsItsRootThroughRebootPowerCutAndStop(t *testing.T) {
 	// An offline guest's lease has an address and no router.
 	expectContains(t, s.sh("ip -4 -oneline address show scope global"), "inet 10.0.2.")
 	expectEqual(t, "the route out", s.sh("ip -4 route show default"), "")
+
+	s.patch("recipe: {steps: [{name: greedy, run: tail /dev/zero}]}")
+	s.expectStalled("BootstrapFailed", `"greedy"`, "exit code 137", "lack of memory")
 }
