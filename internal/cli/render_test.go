@@ -43,7 +43,9 @@ func TestRenderTakesEverySample(t *testing.T) {
 	for _, sample := range samples {
 		args = append(args, "-f", sample)
 	}
-	run(t, "", args...).expect(t, 0, "sandbar.dev/sandbox: hello")
+	if got := run(t, "", args...).expect(t, 0, "sandbar.dev/sandbox: hello"); got.stderr != "" {
+		t.Errorf("the samples gave %s", got.stderr)
+	}
 }
 
 func TestRenderReportsEveryProblem(t *testing.T) {
@@ -131,4 +133,30 @@ func TestRenderRefusesARecipeThatExpandsPastTheLimit(t *testing.T) {
 ---
 {apiVersion: sandbar.dev/v1alpha1, kind: Sandbox, metadata: {name: lab}, spec: {machine: {image: i}, recipe: {steps: [%s]}}}`,
 		strings.Repeat("x", 127<<10), strings.Join(steps, ",")), "render", "-f", "-").expect(t, 1, "over the limit of 4 MiB")
+}
+
+func TestNewRefusesAMisspeltHeader(t *testing.T) {
+	for text, want := range map[string]string{
+		"##template: jinja\n#!/bin/sh\necho {{ v1.instance_id }}\n": `write exactly "## template: jinja"`,
+		"# cloud-config\nruncmd: [touch /root/a]\n":                 `write exactly "#cloud-config"`,
+	} {
+		run(t, text, "new", "--dry-run", "--image", "a", "--recipe", "-").expect(t, 1, "the header is misspelt", want)
+	}
+	run(t, "# include\necho hi\n", "new", "--dry-run", "--image", "a", "--recipe", "-").expect(t, 0, "script:")
+	if got := run(t, "#cloud-config\nruncmd: [a]\n", "render", "-f", "-").expect(t, 1); strings.Contains(got.stderr, "misspelt") {
+		t.Errorf("a header that is right gave %s", got.stderr)
+	}
+}
+
+func TestRenderSaysWhatIsWrongWithUserData(t *testing.T) {
+	for userData, want := range map[string]result{
+		"#cloud-config\nmerge_how: lists(append)":                   {code: 1, stderr: `line 2: merge_how names the merger "lists"`},
+		"## template: jinja\nruncmd: [a]":                           {code: 1, stderr: "must be followed by"},
+		"#cloud-config\nsshAuthorizedKeys: []":                      {stderr: `warning: stdin:1: Sandbox lab: userData: line 2 has the key "sshAuthorizedKeys"`},
+		"#cloud-config\nruncmd: [a]\nruncmd: [b]":                   {stderr: `line 3 repeats the key "runcmd"`},
+		"## template: jinja\n#cloud-config\nhostnme: {{ v1.zone }}": {stderr: `line 3 has the key "hostnme"`},
+	} {
+		sandbox := fmt.Sprintf("{apiVersion: sandbar.dev/v1alpha1, kind: Sandbox, metadata: {name: lab}, spec: {machine: {image: i}, userData: {value: %q}}}", userData)
+		run(t, sandbox, "render", "--quiet", "-f", "-").expect(t, want.code, want.stderr)
+	}
 }

@@ -91,9 +91,11 @@ func headerLike(line string) string {
 	return ""
 }
 
-// CheckHeader refuses a file that is not IsUserData, and whose first line is a misspelt header. A script may well
-// start with the comment "# include".
+// CheckHeader refuses a file whose first line is a misspelt header. A script may well start with the comment "# include".
 func CheckHeader(file []byte) error {
+	if IsUserData(file) {
+		return nil
+	}
 	t := decode(file)
 	first, _, _ := strings.Cut(string(t.body[:min(len(t.body), 80)]), "\n")
 	if header := headerLike(first); strings.HasPrefix(strings.TrimSpace(first), "#") && !slices.Contains([]string{"", "#!", "#include"}, header) {

@@ -4,6 +4,7 @@ import (
 	_ "embed"
 	"fmt"
 	"regexp"
+	"slices"
 	"strings"
 	"sync"
 
@@ -24,7 +25,7 @@ func (f Finding) Text(quote bool) string {
 func (f Finding) Error() string { return f.Text(false) }
 
 // keysText has a line for each mapping in cloud-init's schema: its path, and its keys. A "!" marks one that is
-// deprecated, and "*" stands for any other. test/conformance holds it to the schema, and writes it with -update.
+// deprecated, and "*" stands for any other. Its head says how it is written.
 //
 //go:embed keys.txt
 var keysText string
@@ -43,13 +44,21 @@ var schemaKeys = sync.OnceValue(func() map[string]bool {
 	return keys
 })
 
+// rendered stands in for each of a template's expressions, which YAML would read as mappings.
+const rendered = "JINJA_EXPRESSION"
+
+var jinjaExpression = regexp.MustCompile(`\{\{.*?\}\}`)
+
 // Lint lists what cloud-init would take, but hardly as its author meant. It passes over what Clean refuses, and over
-// a template that is not YAML until it is rendered.
+// a template whose statements keep it from being YAML.
 func Lint(userData []byte) (findings []Finding) {
 	parts, _ := split(userData)
 	for _, p := range parts {
 		if p.effectiveType() != typeConfig {
 			continue
+		}
+		if p.contentType == typeJinja {
+			p.body = jinjaExpression.ReplaceAll(p.body, []byte(rendered))
 		}
 		root, _ := parseYAML(p.text)
 		if root == nil || root.Kind != yaml.MappingNode {
@@ -57,10 +66,8 @@ func Lint(userData []byte) (findings []Finding) {
 		}
 		l := linter{part: p}
 		l.walk(root, ".")
-		if key, rule := mergeRule(root); key != nil {
-			for _, option := range unknownMergeOptions(rule) {
-				l.note(key, "has the merge option", option, "which cloud-init ignores")
-			}
+		if key, rule := mergeRule(root); key != nil && !strings.Contains(rule, rendered) {
+			eachMerger(rule, func(name string, options []string) { l.merger(key, name, options) })
 		}
 		findings = append(findings, l.findings...)
 	}
@@ -76,7 +83,20 @@ func (l *linter) note(at *yaml.Node, what, word, why string) {
 	l.findings = append(l.findings, Finding{fmt.Sprintf("%sline %d %s", l.location, l.skipped+at.Line, what), word, why})
 }
 
-var jinjaMark = regexp.MustCompile(`\{[{%]`)
+// merger meets an unknown name only in a template, since Clean refuses it elsewhere.
+func (l *linter) merger(key *yaml.Node, name string, options []string) {
+	if mergers[name] == nil {
+		if name != "" {
+			l.note(key, "names the merger", name, noSuchMerger)
+		}
+		return
+	}
+	for _, option := range options {
+		if !slices.Contains(mergers[name], option) {
+			l.note(key, "has the merge option", option, "which cloud-init ignores")
+		}
+	}
+}
 
 // walk follows no alias, so it takes as long as the text is. Under a key that the schema lacks, the path is "".
 func (l *linter) walk(node *yaml.Node, path string) {
@@ -93,7 +113,7 @@ func (l *linter) walk(node *yaml.Node, path string) {
 		_, open := schemaKeys()[path+" *"]
 		deprecated, known := schemaKeys()[path+" "+key.Value]
 		switch {
-		case key.ShortTag() == "!!merge", jinjaMark.MatchString(key.Value):
+		case key.ShortTag() == "!!merge", strings.Contains(key.Value, rendered):
 		case seen[key.Value]:
 			l.note(key, "repeats the key", key.Value, "and only its last value counts")
 		case deprecated:
@@ -101,9 +121,12 @@ func (l *linter) walk(node *yaml.Node, path string) {
 		case described && !known && !open && value.Anchor == "":
 			l.note(key, "has the key", key.Value, "which is not in cloud-init's schema, and so may be ignored")
 		}
-		if seen[key.Value] = true; known {
+		switch seen[key.Value] = true; {
+		case known:
 			l.walk(value, strings.TrimSuffix(path, ".")+"."+key.Value)
-		} else {
+		case open:
+			l.walk(value, path+".*")
+		default:
 			l.walk(value, "")
 		}
 	}

@@ -3,7 +3,6 @@ package cloudinit
 import (
 	"fmt"
 	"regexp"
-	"slices"
 	"strings"
 
 	"go.yaml.in/yaml/v3"
@@ -15,6 +14,8 @@ var mergers = map[string][]string{
 	"list": {"replace", "no_replace", "append", "prepend", "recurse_array", "recurse_dict", "recurse_list", "recurse_str"},
 	"str":  {"append", "replace", "no_replace"},
 }
+
+const noSuchMerger = "which cloud-init does not have; it has list, dict and str"
 
 var mergerForm = regexp.MustCompile(`^([a-z_]\w*)\((.*)\)$`)
 
@@ -83,15 +84,8 @@ func checkMergers(where, rule string) (err error) {
 		if name == "" {
 			err = fmt.Errorf("%s must have the form list(append)+dict(no_replace,recurse_list)+str(), or be a list of names and settings", where)
 		} else if mergers[name] == nil {
-			err = Finding{where + " names the merger", name, "which cloud-init does not have; it has list, dict and str"}
+			err = Finding{where + " names the merger", name, noSuchMerger}
 		}
 	})
 	return err
-}
-
-func unknownMergeOptions(rule string) (unknown []string) {
-	eachMerger(rule, func(name string, options []string) {
-		unknown = append(unknown, slices.DeleteFunc(options, func(option string) bool { return slices.Contains(mergers[name], option) })...)
-	})
-	return unknown
 }
