@@ -94,6 +94,9 @@ func (p *plugin) secretsOf(ctx context.Context, name string, ofBoot bool) ([]str
 	if err != nil {
 		return nil, fmt.Errorf("the Secret %s does not say what to redact: %w", secret.Name, err)
 	}
+	if ofBoot && r.sandbox == nil && content.Applied.Sandbox != "" {
+		return nil, errors.New("only the VM's Sandbox says whether its user-data is secret: name that instead")
+	}
 	if ofBoot && content.Applied.Spec(cmp.Or(r.sandbox, &v1alpha1.Sandbox{})).HasSecretUserData() {
 		return nil, errors.New("the user-data comes from a Secret, and this log may quote it in pieces that cannot be recognised: read it without --redact")
 	}

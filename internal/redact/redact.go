@@ -76,12 +76,13 @@ func isQuoting(c byte) bool {
 	return c <= ' ' || c == 0x7f || c == '\\' || c == '\'' || c == '"' || c == '$'
 }
 
-// colour is anchored by its users.
-const colour = `\x1b\[[0-?]*[ -/]*[@-~]`
+// colour is what follows the escape character.
+const colour = `\[[0-?]*[ -/]*[@-~]`
 
 var (
-	colours      = regexp.MustCompile(colour)
-	colourAtHead = regexp.MustCompile("^" + colour)
+	colours      = regexp.MustCompile(`\x1b` + colour)
+	colourAtHead = regexp.MustCompile(`^\x1b` + colour)
+	quotedColour = regexp.MustCompile(`^\\(E|033|x1b|u001b)` + colour)
 )
 
 func strip(secret string) string {
@@ -140,6 +141,9 @@ func newView(text string, unescape bool) view {
 }
 
 func readEscape(text string) (width int, meant string) {
+	if match := quotedColour.FindString(text); match != "" {
+		return len(match), ""
+	}
 	value, multibyte, tail, err := strconv.UnquoteChar(text, 0)
 	switch {
 	case err != nil:

@@ -3,9 +3,10 @@ package redact
 import (
 	"bytes"
 	"io"
+	"strings"
 )
 
-// maxLine bounds what is held back. A value that is split there is still found by its pieces.
+// maxLine bounds what is held back. A value that is split there is found as at any other cut.
 const maxLine = 1 << 20
 
 // Writer redacts a stream, and so holds each line back until it is whole. Flush it at the end.
@@ -13,6 +14,8 @@ type Writer struct {
 	Out     io.Writer
 	Secrets []string
 	held    []byte
+	// lead is Cut while the start of the held line has gone out.
+	lead string
 }
 
 func (w *Writer) Write(text []byte) (int, error) {
@@ -28,8 +31,14 @@ func (w *Writer) Write(text []byte) (int, error) {
 func (w *Writer) Flush() error { return w.pass(len(w.held)) }
 
 func (w *Writer) pass(length int) error {
-	text := string(w.held[:length])
+	if length == 0 {
+		return nil
+	}
+	text := strings.TrimPrefix(Text(w.lead+string(w.held[:length]), w.Secrets), w.lead)
+	if w.lead = ""; w.held[length-1] != '\n' {
+		w.lead = Cut
+	}
 	w.held = w.held[:copy(w.held, w.held[length:])]
-	_, err := io.WriteString(w.Out, Text(text, w.Secrets))
+	_, err := io.WriteString(w.Out, text)
 	return err
 }
