@@ -24,7 +24,7 @@ func pick[T any](random *rand.Rand, choices ...T) T { return choices[random.IntN
 func disturb(random *rand.Rand, o *Observation) {
 	files, journal := o.Guest.Status.Readiness, o.Guest.Status.Recipe
 	states := []string{agent.StatePending, agent.StateRunning, agent.StateReady, agent.StateFailed, "\x1b[2Jready"}
-	switch random.IntN(16) {
+	switch random.IntN(19) {
 	case 0:
 		o.Generation++
 		o.Goal.Delivery += pick[int64](random, 0, 1)
@@ -52,8 +52,13 @@ func disturb(random *rand.Rand, o *Observation) {
 		journal.Machine = "other"
 	case 10:
 		o.Guest.Status.CloudInit = agent.CloudInit{Done: random.IntN(2) == 0, Errors: pick(random, nil, []string{"hunter2"})}
+	case 11:
+		o.Guest.Status.ShutdownPending = true
+	case 12:
+		o.Guest.Status.Probes = pick(random, nil, []agent.ProbeResult{{ID: "id", State: pick(random, states...), Error: "hunter2"}})
 	default:
 		good := finished()
+		probeIs(agent.StateReady)(&good)
 		good.Guest.Status.Recipe.Delivery = o.Goal.Delivery
 		if !o.Machine.Running {
 			o.Machine = good.Machine
@@ -67,7 +72,8 @@ func deserved(o Observation) bool {
 	s := o.Guest.Status
 	return o.Problem == nil && !o.Lifetime.Stopped && o.Machine.Running && o.Guest.Agent == Up &&
 		s.CloudInit.Done && len(s.CloudInit.Errors) == 0 && s.Readiness.State == agent.StateReady &&
-		s.Recipe.Machine == "vm" && s.Recipe.Delivery == o.Goal.Delivery && s.Recipe.State == agent.StateReady
+		s.Recipe.Machine == "vm" && s.Recipe.Delivery == o.Goal.Delivery && s.Recipe.State == agent.StateReady &&
+		!s.ShutdownPending && len(s.Probes) == 1 && s.Probes[0].State == agent.StateReady
 }
 
 func TestInvariantsHoldOverAnySequence(t *testing.T) {
@@ -75,6 +81,7 @@ func TestInvariantsHoldOverAnySequence(t *testing.T) {
 	for seed := range uint64(200) {
 		random, o, now := rand.New(rand.NewPCG(seed, 0)), finished(), noon
 		o.Goal.Secrets = []string{"hunter2"}
+		probeIs(agent.StateReady)(&o)
 		for step := range 60 {
 			disturb(random, &o)
 			now = now.Add(pick(random, time.Millisecond, time.Second, 4*time.Minute))

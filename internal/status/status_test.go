@@ -48,10 +48,7 @@ func testStepIs(o *Observation, recipeState, stepState string) {
 }
 
 func TestVerdicts(t *testing.T) {
-	for name, c := range map[string]struct {
-		edit            func(*Observation)
-		reason, message string
-	}{
+	verdicts{
 		"finished":               {func(*Observation) {}, "Ready", "the recipe finished"},
 		"an earlier delivery":    {func(o *Observation) { o.Goal.Delivery = 8 }, "Bootstrapping", "waiting for the recipe to start"},
 		"a later delivery":       {func(o *Observation) { o.Goal.Delivery = 6 }, "Bootstrapping", "change spec.revision"},
@@ -85,7 +82,7 @@ func TestVerdicts(t *testing.T) {
 		}, "Bootstrapping", "the guest's disk is full; the guest did not take the recipe: no room"},
 		"cloud-init fails": {func(o *Observation) {
 			o.Guest.Status.CloudInit.Errors = []string{`('scripts_user', RuntimeError('1 failures'))`}
-		}, "UserDataFailed", "module scripts_user: RuntimeError('1 failures')"},
+		}, "UserDataFailed", "cloud-init's module scripts_user failed: 1 failures\n"},
 		"a first boot cut short": {func(o *Observation) {
 			o.Guest.Status.CloudInit.Interrupted, o.Goal.HasUserData = true, true
 		}, "UserDataFailed", "first boot ended"},
@@ -106,7 +103,7 @@ func TestVerdicts(t *testing.T) {
 			external(o)
 			o.Guest.Status.Readiness.Message = recipe.FinalMessage("vm", 7)
 		}, "Ready", ""},
-		"External, user-data": {func(o *Observation) { external(o); o.Goal.WaitFor = v1alpha1.WaitUserData }, "WaitingForUserData", ""},
+		"External, user-data": {func(o *Observation) { external(o); o.Goal.WaitFor = v1alpha1.WaitUserData }, "WaitingForUserData", "userdata-ran"},
 		"SSH, no banner":      {func(o *Observation) { o.Goal.WaitFor = v1alpha1.WaitSSH }, "WaitingForSSH", "port 22"},
 		"a spare without its keys": {func(o *Observation) {
 			o.Binding.Pool, o.Goal.WaitFor, o.Guest.SSH, o.Guest.Status.Recipe.Delivery = "pool", v1alpha1.WaitSSH, Up, 1
@@ -118,7 +115,17 @@ func TestVerdicts(t *testing.T) {
 		"an edit that cannot be applied": {func(o *Observation) {
 			o.Problem = &problem.Problem{Reason: v1alpha1.ReasonInvalidSpec, Message: "bad"}
 		}, "InvalidSpec", "bad"},
-	} {
+	}.check(t)
+}
+
+// verdicts are edits of a finished Sandbox, with the reason of Ready and a part of its message.
+type verdicts map[string]struct {
+	edit            func(*Observation)
+	reason, message string
+}
+
+func (cases verdicts) check(t *testing.T) {
+	for name, c := range cases {
 		t.Run(name, func(t *testing.T) {
 			o := finished()
 			c.edit(&o)
@@ -285,6 +292,7 @@ func TestHeadline(t *testing.T) {
 		"one line":                          "one line",
 		"a failure\nand a hint":             "a failure",
 		"failed; last output:\nnoise\n why": "failed; last output: why",
+		"failed:\nwhy\n\nsee the log":       "failed: why",
 	} {
 		if got := headline(message); got != want {
 			t.Errorf("headline(%q) = %q, want %q", message, got, want)

@@ -59,6 +59,9 @@ func (o Observation) judge(b bootstrap, interruptions *v1alpha1.Interruptions) v
 		return verdict{waiting, machine.Phase, machine.Reason, machine.Message}
 	}
 	v := o.judgeGuest(b)
+	if v.outcome != stalled && o.Guest.Status.ShutdownPending {
+		v = wait(v1alpha1.PhaseBootstrapping, "waiting for a shutdown or reboot that is pending in the guest")
+	}
 	if v.outcome != ready && o.Guest.Status.DiskFull && !strings.Contains(v.message, "disk is full") {
 		v.message = "the guest's disk is full; " + v.message
 	}
@@ -100,8 +103,6 @@ func (o Observation) judgeGuest(b bootstrap) verdict {
 		return wait(v1alpha1.PhaseWaitingForSSH, "waiting for an SSH banner on port 22")
 	case o.Guest.Agent != Up && (!o.Goal.WaitsForSSH() || o.lastSaidFailed() || o.Binding.Pool != ""):
 		return wait(v1alpha1.PhaseWaitingForAgent, o.agentTrouble())
-	case o.Guest.Status.ShutdownPending && len(o.userDataFailures()) == 0:
-		return wait(v1alpha1.PhaseBootstrapping, "waiting for a shutdown or reboot that is pending in the guest")
 	case o.Binding.Pool != "" && !o.handedOver():
 		return wait(v1alpha1.PhaseBootstrapping, b.summary())
 	case o.Goal.WaitsForSSH():
@@ -109,6 +110,10 @@ func (o Observation) judgeGuest(b bootstrap) verdict {
 	case o.Goal.WaitFor == v1alpha1.WaitAgent:
 		return succeed("the agent answers")
 	}
+	return o.judgeSetUp(b)
+}
+
+func (o Observation) judgeSetUp(b bootstrap) verdict {
 	v := o.judgeUserData(b)
 	if v.outcome != ready || o.Goal.WaitFor == v1alpha1.WaitUserData {
 		return v
