@@ -219,3 +219,21 @@ func TestTemplateHashCoversValuesAndNotDeadlines(t *testing.T) {
 		t.Error("TemplateHash must change with a Secret's value, and not with readiness")
 	}
 }
+
+func TestEditingAProbeRerunsNoStep(t *testing.T) {
+	e := newEditor(t)
+	for _, probes := range []string{"[]", "[{name: up, run: a}]", "[{name: up, run: b}]"} {
+		if got := e.apply(t, "recipe: {script: a}, readiness: {probes: "+probes+"}"); got != "[1 1 1]" {
+			t.Errorf("with %s the numbers are %s", probes, got)
+		}
+	}
+}
+
+func TestAReplacedValueIsStillRedacted(t *testing.T) {
+	e := newEditor(t)
+	e.apply(t, "revision: a")
+	e.values = tokenIs("swordfish")
+	if e.apply(t, "revision: b"); fmt.Sprint(e.Previous.Applied.Secrets) != "[swordfish hunter2]" {
+		t.Errorf("to redact: %q", e.Previous.Applied.Secrets)
+	}
+}

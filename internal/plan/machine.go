@@ -22,7 +22,7 @@ type Machine struct {
 	Owner  machine.Owner
 	Spec   resolve.Spec
 	Halted bool
-	// Status is the Sandbox's as it is stored, or the one that a spare would have. Overdue is set past its deadline.
+	// Status is the Sandbox's as it is stored, and nil for a spare. Overdue is set past its deadline.
 	Status  *v1alpha1.SandboxStatus
 	Overdue bool
 	// Secret is nil while the owner has no usable one.
@@ -31,6 +31,8 @@ type Machine struct {
 
 	// awaitsSecret is set when a write of this plan is what makes the Secret the owner's, or gives it a new template.
 	awaitsSecret bool
+	// awaitsBoothook is set when one is what lets the next boot replace the agent.
+	awaitsBoothook bool
 }
 
 // Key names the VM.
@@ -61,9 +63,12 @@ func (m Machine) plan(s *steps) {
 		s.add(m.policy())
 		s.add(m.claimVM())
 		s.add(m.shapeVM())
+	}
+	if closing := m.closeService(); closing != nil {
+		s.add(closing, nil)
+	} else if m.Secret != nil {
 		s.add(m.service())
 	}
-	s.add(m.closeService(s.writes), nil)
 	s.add(m.power())
 }
 
@@ -175,7 +180,8 @@ func (m Machine) hasStrategy(strategy virtv1.VirtualMachineRunStrategy) bool {
 }
 
 func (m Machine) power() (write *Write, p *problem.Problem) {
-	switch vm, strategy := m.liveVM(), m.runStrategy(); {
+	strategy := m.runStrategy()
+	switch vm := m.liveVM(); {
 	case vm == nil || !m.Owner.Controls(vm) || m.hasStrategy(strategy):
 		return nil, nil
 	case strategy == virtv1.RunStrategyHalted:
@@ -187,7 +193,7 @@ func (m Machine) power() (write *Write, p *problem.Problem) {
 		write, p = m.patchVM("start the VM", patch, err)
 	}
 	if write != nil {
-		write.Independent = true
+		write.Independent = strategy == virtv1.RunStrategyHalted || !m.awaitsBoothook
 	}
 	return write, p
 }

@@ -101,11 +101,11 @@ func (m Machine) selector() map[string]string {
 	return machine.Selector(m.Name, m.Spec, m.Status != nil && m.Status.Phase == v1alpha1.PhaseReady)
 }
 
-// closeService takes the endpoint away when the problem that ended Ready also keeps the Service from being written.
-func (m Machine) closeService(planned []Write) *Write {
+// closeService takes the endpoint away and does nothing else, so that the problem that ended Ready cannot hold it up.
+// Any other change of the Service waits for the reconcile that this write brings.
+func (m Machine) closeService() *Write {
 	have := m.Service.Object
-	if have == nil || !m.Owner.Controls(have) || len(m.selector()) <= len(have.Spec.Selector) ||
-		slices.ContainsFunc(planned, func(w Write) bool { _, isService := w.Object.(*corev1.Service); return isService }) {
+	if have == nil || !m.Owner.Controls(have) || len(m.selector()) <= len(have.Spec.Selector) {
 		return nil
 	}
 	next := have.DeepCopy()

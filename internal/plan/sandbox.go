@@ -124,9 +124,12 @@ func (s Sandbox) halted(m Machine) bool {
 	return s.lifetime(m).Halted() || status.IsInterrupted(s.Object.Status, s.Object.Generation)
 }
 
-// starting reports whether the Sandbox was stopped or had expired, and is now to run.
+// starting reports whether the Sandbox was stopped or had expired, and is now to run. A request that fails then makes it
+// Pending, with a VM and no instance.
 func (s Sandbox) starting() bool {
-	wasHalted := slices.Contains([]v1alpha1.Phase{v1alpha1.PhaseStopping, v1alpha1.PhaseStopped, v1alpha1.PhaseExpired}, s.Object.Status.Phase)
+	stored := s.Object.Status
+	wasHalted := slices.Contains([]v1alpha1.Phase{v1alpha1.PhaseStopping, v1alpha1.PhaseStopped, v1alpha1.PhaseExpired}, stored.Phase) ||
+		stored.Phase == v1alpha1.PhasePending && stored.VirtualMachineUID != "" && stored.Instance == ""
 	return wasHalted && !s.Bound().Halted
 }
 
@@ -259,6 +262,7 @@ func (s Sandbox) planSecret(all *steps, c choice, request machine.Request) Machi
 	all.add(write, nil)
 	next.Credentials, _ = machine.Credentials(secret)
 	m := s.machine(c.VirtualMachine, next)
+	m.awaitsBoothook = request.Starting && c.action == update && !c.secret.Applied.HasCurrentBoothook()
 	if m.awaitsSecret = s.ownSecret() == nil || request.NeedsTemplate(); s.ownSecret() != nil {
 		m.Halted = m.Halted && s.Bound().Halted // a new template's ttl counts once the Secret holds it
 	}

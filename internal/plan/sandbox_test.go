@@ -10,6 +10,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
 
 	"sandbar.dev/sandbar/agent"
 	"sandbar.dev/sandbar/api/v1alpha1"
@@ -17,6 +18,7 @@ import (
 	virtv1 "sandbar.dev/sandbar/internal/kubevirt"
 	"sandbar.dev/sandbar/internal/machine"
 	"sandbar.dev/sandbar/internal/problem"
+	"sandbar.dev/sandbar/internal/status"
 )
 
 var (
@@ -88,6 +90,27 @@ func midTake() Sandbox {
 	s = s.After(succeed(s.Plan().Writes[:1]))
 	s.Secret, s.Offers, s.Reserved, s.Spare = s.Spare, nil, Reservation{}, Read[Secret]{}
 	return s
+}
+
+// halt leaves the VM as a stop does.
+func halt(s *Sandbox) {
+	*s.Objects.VM.Object.Spec.RunStrategy, s.Objects.Instance = virtv1.RunStrategyHalted, nil
+	s.Objects.StoredVM, _ = json.Marshal(s.Objects.VM.Object)
+}
+
+// stoppedByOldRelease is a Sandbox that is to run again.
+func stoppedByOldRelease() Sandbox {
+	s := started()
+	halt(&s)
+	s.Secret.Object.Applied.Boothook, s.Secret.Object.Content.Applied.Boothook = "", ""
+	s.AgentImage, s.Object.Status.Phase, s.Object.Status.VirtualMachineUID = "agent:2", v1alpha1.PhaseStopped, "vm"
+	return s
+}
+
+func interrupted(count int32) func(*Sandbox) {
+	return func(s *Sandbox) {
+		s.Object.Status.Interruptions = &v1alpha1.Interruptions{Step: "script", Count: count}
+	}
 }
 
 func (s *Sandbox) edit(change func(*v1alpha1.SandboxSpec)) {
@@ -166,10 +189,17 @@ func TestSandboxPlan(t *testing.T) {
 			s.edit(stop)
 			s.Object.Spec.Network = &v1alpha1.Network{Ports: []v1alpha1.Port{{Name: "http", Port: 80}}}
 		}, "write the network policy, stop the VM, (InvalidSpec)"},
-		"a start waits for the stop": {started, func(s *Sandbox) { *s.Objects.VM.Object.Spec.RunStrategy = virtv1.RunStrategyHalted }, ""},
-		"and then comes": {started, func(s *Sandbox) {
-			*s.Objects.VM.Object.Spec.RunStrategy, s.Objects.Instance = virtv1.RunStrategyHalted, nil
-		}, "start the VM"},
+		"a start waits for the stop":     {started, func(s *Sandbox) { *s.Objects.VM.Object.Spec.RunStrategy = virtv1.RunStrategyHalted }, ""},
+		"and then comes":                 {started, halt, "start the VM"},
+		"but only from the stored VM":    {started, func(s *Sandbox) { halt(s); s.Objects.StoredVM = nil }, "(stale)"},
+		"a start renews an old boothook": {stoppedByOldRelease, func(*Sandbox) {}, "update the VM's Secret, start the VM"},
+		"also after a failed request":    {stoppedByOldRelease, func(s *Sandbox) { s.Object.Status.Phase = v1alpha1.PhasePending }, "update the VM's Secret, start the VM"},
+		"an upgrade does not":            {stoppedByOldRelease, func(s *Sandbox) { s.Object.Spec.PowerState = v1alpha1.PowerStopped }, ""},
+		"nor does an eviction":           {started, func(s *Sandbox) { s.Secret.Object.Applied.Boothook, s.Objects.Instance = "", nil }, ""},
+		"two interruptions":              {started, interrupted(2), ""},
+		"the third halts":                {started, interrupted(3), "stop the VM"},
+		"for good":                       {started, func(s *Sandbox) { interrupted(3)(s); halt(s) }, ""},
+		"or until an edit":               {started, func(s *Sandbox) { interrupted(3)(s); halt(s); s.Object.Generation++ }, "start the VM"},
 		"a foreign Service": {started, func(s *Sandbox) {
 			s.Object.Spec.Network, s.Objects.Service.Object = &v1alpha1.Network{Ports: []v1alpha1.Port{{Name: "http", Port: 80}}}, &corev1.Service{}
 		}, "write the network policy, (NameConflict)"},
@@ -211,6 +241,7 @@ func TestWhatIsWrittenAfterAFailure(t *testing.T) {
 	}{
 		"a take touches nothing of the spare": {offered(), unreadable, ""},
 		"an edit still confines and stops":    {edited, unreadable, "write the network policy, stop the VM"},
+		"a start waits for its boothook":      {stoppedByOldRelease(), unreadable, ""},
 		"a lost race ends everything":         {edited, problem.Stale("conflict"), ""},
 	} {
 		var allowed []Write
@@ -252,5 +283,75 @@ func TestASpareThatARivalTookIsNoNameConflict(t *testing.T) {
 	report := s.Report(Outcome{Plan: s.Plan(), Result: Result{Failures: []*problem.Problem{unreadable}}})
 	if got := report.Status[0].Object.(*v1alpha1.Sandbox).Status; got.Phase != v1alpha1.PhasePending {
 		t.Errorf("the status is %+v", got)
+	}
+}
+
+func TestAStartTakesTheCurrentAgentAndBoothook(t *testing.T) {
+	writes := stoppedByOldRelease().Plan().Writes
+	if !succeed(writes).Secret.Applied.HasCurrentBoothook() || !strings.Contains(string(writes[1].Patch), `"image":"agent:2"`) {
+		t.Errorf("the Secret has boothook %q, and the patch is %s", succeed(writes).Secret.Applied.Boothook, writes[1].Patch)
+	}
+}
+
+func TestWithProbesTheEndpointFollowsReady(t *testing.T) {
+	const ready, notReady = v1alpha1.PhaseReady, v1alpha1.PhaseBootstrapping
+	same := func(*Sandbox) {}
+	for name, test := range map[string]struct {
+		change func(*Sandbox)
+		// The endpoint is as the first phase left it when the change and the second come.
+		from, to v1alpha1.Phase
+		want     bool
+	}{
+		"not yet Ready": {same, notReady, notReady, false},
+		"Ready":         {same, notReady, ready, true},
+		"Ready is lost": {same, ready, notReady, false},
+		"no probes":     {func(s *Sandbox) { s.Object.Spec.Readiness = nil }, notReady, notReady, true},
+		"published":     {func(s *Sandbox) { s.Object.Spec.Network.PublishNotReadyAddresses = new(true) }, notReady, notReady, true},
+
+		"lost to a broken recipe":       {func(s *Sandbox) { s.edit(breakRecipe) }, ready, notReady, false},
+		"to an edit that is not stored": {func(s *Sandbox) { s.edit(func(spec *v1alpha1.SandboxSpec) { spec.Revision = "2" }) }, ready, notReady, false},
+		"with the Secret":               {func(s *Sandbox) { s.Secret.Object, s.LeftVM = nil, s.Objects.VM }, ready, notReady, false},
+	} {
+		s := started()
+		s.Object.Spec.Network = &v1alpha1.Network{Ports: []v1alpha1.Port{{Name: "http", Port: 80}}}
+		s.Object.Spec.Readiness = &v1alpha1.Readiness{Probes: &[]v1alpha1.Probe{{Name: "up", Run: "true"}}}
+		reconcile := func(phase v1alpha1.Phase) { // in which no write of the Secret works
+			s.Object.Status.Phase = phase
+			var result Result
+			for _, write := range s.Plan().Writes {
+				if service, ok := write.Object.(*corev1.Service); ok && result.Allows(write) {
+					s.Objects.Service.Object = service
+				} else if writesSecret([]Write{write}) {
+					result.Failures = append(result.Failures, unreadable)
+				}
+			}
+		}
+		reconcile(test.from)
+		test.change(&s)
+		reconcile(test.to)
+		selector := s.Objects.Service.Object.Spec.Selector
+		if got := labels.SelectorFromSet(selector).Matches(labels.Set(s.Objects.Instance.Labels)); got != test.want {
+			t.Errorf("%s: the selector is %v, want an endpoint: %t", name, selector, test.want)
+		}
+	}
+}
+
+func TestSparesWithOldAgents(t *testing.T) {
+	for old, features := range [][]string{{agent.FeatureProbes}, nil} {
+		s, p := offered(), newPool()
+		s.Objects.Instance = started().Objects.Instance
+		s.Spare.Object.CreationTimestamp = metav1.NewTime(noon)
+		p.Spares = []SpareSnapshot{{Secret: s.Spare.Object, Objects: s.Objects, Guest: status.Guest{
+			Agent: status.Up, Status: agent.Status{CloudInit: agent.CloudInit{Done: true}, Features: features},
+		}}}
+		if plan := p.Plan(); len(plan.Available()) != 1 || len(plan.OldAgents()) != old {
+			t.Errorf("with %v, %v are available and %v old", features, plan.Available(), plan.OldAgents())
+		}
+	}
+	s := newSandbox()
+	s.Object.Spec.Readiness = &v1alpha1.Readiness{Probes: &[]v1alpha1.Probe{{Name: "up", Run: "true"}}}
+	s.Offers = []Offer{{Pool: "pool", Available: 1, Polled: true, TemplateHash: "v1", OldAgents: true}}
+	if why := s.choose().ColdStartReason; !s.NeedsProbes() || !strings.Contains(why, "an agent from before readiness.probes") {
+		t.Errorf("the start is cold because %q", why)
 	}
 }

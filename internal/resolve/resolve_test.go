@@ -10,8 +10,10 @@ import (
 	"time"
 
 	"github.com/google/go-cmp/cmp"
+	"github.com/google/go-cmp/cmp/cmpopts"
 	"sigs.k8s.io/yaml"
 
+	"sandbar.dev/sandbar/agent"
 	"sandbar.dev/sandbar/api/v1alpha1"
 	"sandbar.dev/sandbar/internal/problem"
 )
@@ -227,5 +229,54 @@ func TestRead(t *testing.T) {
 		if kept := values[Object{KindSecret, "0"}]; err == nil && len(kept) != 1 {
 			t.Errorf("%s: kept %q, want only the key that is used", name, kept)
 		}
+	}
+}
+
+func TestProbesMergeByNameAndEachEditGivesANewID(t *testing.T) {
+	const template = "readiness: {unreachableAfter: 5s, probes: [{name: web, tcpSocket: {port: 1}}, {name: unit, service: {name: nginx}}]}"
+	spec := merge(t, template, "readiness: {probes: [{name: web, httpGet: {port: 80}}, {name: queue, run: a, period: 2s, timeout: 1s, failureThreshold: 1}]}")
+	probes := spec.AgentProbes(7)
+	if diff := cmp.Diff([]agent.Probe{
+		{Delivery: 7, Port: 80, Path: "/", PeriodMS: 5000, TimeoutMS: 3000, FailureThreshold: 3},
+		{Delivery: 7, Service: "nginx", PeriodMS: 5000, TimeoutMS: 3000, FailureThreshold: 3},
+		{Delivery: 7, Run: "a", PeriodMS: 2000, TimeoutMS: 1000, FailureThreshold: 1},
+	}, probes, cmpopts.IgnoreFields(agent.Probe{}, "ID")); diff != "" || spec.UnreachableAfter != 5*time.Second {
+		t.Errorf("unreachable after %s; %s", spec.UnreachableAfter, diff)
+	}
+	before := merge(t, template, "").AgentProbes(7)
+	if before[0].ID == probes[0].ID || before[1].ID != probes[1].ID || spec.AgentProbes(8)[1].ID == probes[1].ID {
+		t.Errorf("an ID must change with its probe and the delivery, and with nothing else: %+v became %+v", before, probes)
+	}
+}
+
+func TestProbesThatCannotRunAreRefused(t *testing.T) {
+	for own, want := range map[string]string{
+		"readiness: {waitFor: Bootstrap}":                                   "",
+		"readiness: {waitFor: Agent}":                                       "set it to Auto",
+		"agent: {mode: External}":                                           "only Sandbar's own agent runs readiness.probes",
+		`readiness: {probes: [{name: a, run: "a\0"}]}`:                      `probe "a" has a NUL byte`,
+		"readiness: {probes: [{name: a, httpGet: {port: 1, path: /100%}}]}": "write a % as %25",
+	} {
+		err := merge(t, "{machine: {image: i}, readiness: {probes: [{name: up, run: x}]}}", own).Validate()
+		if (err == nil) != (want == "") || !strings.Contains(fmt.Sprint(err), want) {
+			t.Errorf("%s: got %v, want %q", own, err, want)
+		}
+	}
+}
+
+func TestProbesGetTheEnvOfASandboxWithNoSteps(t *testing.T) {
+	runs, _, err := merge(t, "recipe: {script: a, env: [{name: A, value: t}]}", "recipe: {env: [{name: A, value: s}]}").Runs(nil)
+	if err != nil || len(runs) != 2 || runs[0].Env[0].Value != "t" || runs[1].Env[0].Value != "s" || len(runs[1].Steps) > 0 {
+		t.Errorf("got %+v, %v", runs, err)
+	}
+}
+
+func TestNoWordOfSecretUserDataIsQuoted(t *testing.T) {
+	spec := merge(t, "", "userData: {valueFrom: {secretKeyRef: {name: s, key: k}}}")
+	warnings := spec.UserDataWarnings(secret("s", "k", "#cloud-config\nhunter1: a\nhunter2: a\nhunter3: a\nhunter4: a\n"))
+	_, err := spec.Boot(secret("s", "k", "#cloud-config\nmerge_how: hunter2()\n"))
+	if got := fmt.Sprint(warnings, err); len(warnings) != 3 || strings.Contains(got, "hunter") ||
+		!strings.Contains(got, "(and 1 more)") || !strings.Contains(got, "names a merger") {
+		t.Errorf("got %s", got)
 	}
 }
