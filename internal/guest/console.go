@@ -63,6 +63,7 @@ func (w *watch) readConsoleIfNeeded() {
 	switch {
 	case !w.wantsConsole():
 		w.report.Console, w.report.ReadingConsole = bootlog.Console{}, false
+		w.wakeConsole() // or a guest that falls silent again would wait out the old pause
 	case !w.readingConsole:
 		w.readingConsole, w.report.ReadingConsole = true, w.target.Overdue
 		go w.readConsole()

@@ -197,7 +197,10 @@ func TestANewAddressKeepsTheReportAndANewInstanceDoesNot(t *testing.T) {
 		return report.Status.BootID == "moved"
 	})
 	moved.Stop()
-	r.await("stopping", func(r status.Guest) bool { return down(r) && strings.Contains(r.Trouble, "shutting down") })
+	last := r.await("stopping", func(r status.Guest) bool { return down(r) && strings.Contains(r.Trouble, "shutting down") }).LastWords
+	if last == nil || last.BootID != "moved" {
+		t.Errorf("its last words were %+v", last)
+	}
 	r.target.Instance = "second"
 	if report := r.poller.Watch(r.target); report.Status.BootID != "" {
 		t.Errorf("a new instance inherited %+v", report)
@@ -214,8 +217,10 @@ func TestAGuestThatStopsAnsweringIsDown(t *testing.T) {
 		}
 		r.guest.server.Routes().ServeHTTP(w, request)
 	}), &r.agentKeys)
+	r.target.Silence = time.Hour
 	r.await("up", up)
 	frozen.Store(true)
+	r.target.Silence = time.Second
 	r.await("down", down)
 	frozen.Store(false)
 	r.await("back", up)
@@ -294,6 +299,87 @@ func TestAHalfWrittenStateIsNotBelieved(t *testing.T) {
 		}
 		if got != c.want {
 			t.Errorf("reading %d is %s, want %s", i, got, c.want)
+		}
+	}
+}
+
+func TestALongPollLeavesTimeForAnotherTryWithinTheSilence(t *testing.T) {
+	for silence, want := range map[time.Duration]time.Duration{5 * time.Second: 2 * time.Second, 15 * time.Second: 10 * time.Second, time.Hour: 10 * time.Second} {
+		if got := realTiming.within(silence).longPoll; got != want {
+			t.Errorf("within %s it is %s, want %s", silence, got, want)
+		}
+	}
+}
+
+func TestProbesAreSentAfterEachEditAndEachBoot(t *testing.T) {
+	r := newRig(t)
+	r.guest.status.Features = []string{agent.FeatureProbes}
+	r.serve(r.guest.server.Routes(), &r.agentKeys)
+	has := func(boot string) func(status.Guest) bool {
+		return func(g status.Guest) bool { return up(g) && g.Status.BootID == boot && !LacksProbes(g.Status, r.target) }
+	}
+	for _, r.target.Probes = range [][]agent.Probe{{{ID: "a", PeriodMS: 1, TimeoutMS: 1}}, nil, {{ID: "b", PeriodMS: 1, TimeoutMS: 1}}} {
+		r.await("sent", has(""))
+	}
+	r.guest.edit(func() { r.guest.status.BootID, r.guest.status.Probes = "second", nil })
+	if got := r.await("sent again", has("second")).Status.Probes; len(got) != 1 || got[0].ID != "b" {
+		t.Errorf("the guest has %+v", got)
+	}
+	if LacksProbes(agent.Status{}, r.target) {
+		t.Error("an agent that cannot run probes would be sent them")
+	}
+}
+
+func TestTheConsoleIsReadOnlyWhileItCanExplainASilence(t *testing.T) {
+	r := newRig(t)
+	r.poller.timing.console = time.Hour
+	logs := make(chan string, 1)
+	r.console = func() (string, error) {
+		if log := <-logs; log != "" {
+			return log, nil
+		}
+		return "", errors.New("forbidden")
+	}
+	var answers atomic.Bool
+	r.serve(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		if answers.Load() {
+			fmt.Fprint(w, `{"hostname": "vm"}`)
+		}
+	}), nil)
+	shows := func(finding string) func(status.Guest) bool {
+		return func(g status.Guest) bool { return strings.Contains(g.Console.Finding, finding) && !g.ReadingConsole }
+	}
+	r.target.Silence = 100 * time.Millisecond
+	logs <- ""
+	if r.await("down", down); len(logs) == 0 {
+		t.Error("it was read with no user-data, before the deadline")
+	}
+	r.target.HasUserData = true
+	r.await("unreadable", shows("cannot be read"))
+
+	r.target.Overdue = true
+	if !r.poller.Watch(r.target).ReadingConsole {
+		t.Error("a Timeout would not wait for a fresh reading")
+	}
+	logs <- "Kernel panic - not syncing"
+	r.await("read", shows("panicked"))
+
+	answers.Store(true)
+	if got := r.await("up", up).Console; got.Finding != "" {
+		t.Errorf("a guest that answers still has %+v", got)
+	}
+	answers.Store(false)
+	logs <- "You are in emergency mode"
+	r.await("read again", shows("emergency"))
+}
+
+func TestReadyDropsTheWordsOfTheLastStep(t *testing.T) {
+	for said, want := range map[string]string{"installing": "", "all set": "all set"} {
+		var s settler
+		s.settle(agent.Status{Health: agent.Health{Readiness: &agent.Readiness{State: agent.StateRunning, Message: "installing"}}}, time.Time{})
+		got, _ := s.settle(agent.Status{Health: agent.Health{Readiness: &agent.Readiness{State: agent.StateReady, Message: said}}}, time.Time{})
+		if got.Readiness.Message != want {
+			t.Errorf("ready with %q became %q", said, got.Readiness.Message)
 		}
 	}
 }
