@@ -74,7 +74,8 @@ func (o Observation) interruptions() *v1alpha1.Interruptions {
 	if o.Previous.ObservedGeneration != o.Generation || o.Lifetime.Halted() {
 		return nil
 	}
-	ended := at.Instance != "" && at.Generation == o.Generation && o.Machine.UID != "" && o.Machine.Instance != at.Instance
+	// Another manager may have counted an instance that the status has moved on from.
+	ended := at.Instance != "" && at.Instance == o.Previous.Instance && at.Generation == o.Generation && o.Machine.UID != "" && o.Machine.Instance != at.Instance
 	if !ended || before != nil && (before.Instance == at.Instance || before.Count >= maxInterruptions) {
 		return before
 	}
