@@ -105,6 +105,22 @@ func (l *lab) runOutOfMemoryThrice() {
 	l.expectEvent("machine.memory is 2Gi and resources.limits.memory only 1Gi")
 }
 
+func TestAManagerThatComesBackCountsNoInstanceTwice(t *testing.T) {
+	l := newLab(t)
+	l.hangScripts()
+	l.applySandbox("job", anImage+oneStep)
+	l.run(moment)
+	l.running[0].pausedUntil = l.now.Add(4 * moment)
+	l.startManager()
+	for range 2 {
+		l.run(moment)
+		l.virt.crash(l.status("job").VirtualMachine)
+	}
+	l.run(time.Minute)
+	l.expectWaiting("job", "Bootstrapping")
+	l.expectEqual("interruptions", l.status("job").Interruptions.Count, 2)
+}
+
 func TestVMsThatWaitShareOneListOfEvents(t *testing.T) {
 	l := newLab(t)
 	l.virt.unmountable = true

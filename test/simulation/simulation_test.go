@@ -266,7 +266,10 @@ func unlock(verb, kind string) func(*world) {
 	return func(w *world) {
 		w.intercept = func(_ *process, r *request) error {
 			if r.verb == verb && r.kind == kind {
-				r.object.SetResourceVersion("")
+				// Only a write that is overtaken needs its lock.
+				if r.object.SetResourceVersion(""); w.faulty && w.oneIn(3) {
+					r.delay = w.upTo(5 * time.Second)
+				}
 			}
 			return nil
 		}
