@@ -41,10 +41,9 @@ on through reboots until the recipe has ended.`,
 		ValidArgsFunction: p.completeNames(1),
 		RunE: func(cmd *cobra.Command, args []string) (err error) {
 			if redacted {
-				filter := &redact.Writer{Out: printer.Out}
-				if filter.Secrets, err = p.secretsOf(cmd.Context(), args[0], console || printer.CloudInit); err != nil {
-					return err
-				}
+				filter := &redact.Writer{Out: printer.Out, Secrets: func() ([]string, error) {
+					return p.secretsOf(cmd.Context(), args[0], console || printer.CloudInit)
+				}}
 				printer.Out = filter
 				defer func() { err = cmp.Or(err, filter.Flush()) }()
 			}

@@ -124,11 +124,12 @@ func (s Sandbox) halted(m Machine) bool {
 	return s.lifetime(m).Halted() || status.IsInterrupted(s.Object.Status, s.Object.Generation)
 }
 
-// starting reports whether the Sandbox was stopped or had expired, and is now to run. A request that fails then makes it
-// Pending, with a VM and no instance.
+// starting reports whether the Sandbox was stopped, halted or had expired, and is now to run. A request that fails then
+// makes it Pending, with a VM and no instance.
 func (s Sandbox) starting() bool {
 	stored := s.Object.Status
 	wasHalted := slices.Contains([]v1alpha1.Phase{v1alpha1.PhaseStopping, v1alpha1.PhaseStopped, v1alpha1.PhaseExpired}, stored.Phase) ||
+		status.IsInterrupted(stored, stored.ObservedGeneration) ||
 		stored.Phase == v1alpha1.PhasePending && stored.VirtualMachineUID != "" && stored.Instance == ""
 	return wasHalted && !s.Bound().Halted
 }

@@ -291,6 +291,12 @@ func TestAStartTakesTheCurrentAgentAndBoothook(t *testing.T) {
 	if !succeed(writes).Secret.Applied.HasCurrentBoothook() || !strings.Contains(string(writes[1].Patch), `"image":"agent:2"`) {
 		t.Errorf("the Secret has boothook %q, and the patch is %s", succeed(writes).Secret.Applied.Boothook, writes[1].Patch)
 	}
+	s := stoppedByOldRelease()
+	s.Object.Status.Phase, s.Object.Status.Interruptions = v1alpha1.PhaseFailed, &v1alpha1.Interruptions{Count: 3}
+	s.Object.Status.ObservedGeneration = s.Object.Generation - 1
+	if !succeed(s.Plan().Writes).Secret.Applied.HasCurrentBoothook() {
+		t.Error("a start after three interruptions keeps the old boothook")
+	}
 }
 
 func TestWithProbesTheEndpointFollowsReady(t *testing.T) {

@@ -2,6 +2,7 @@ package redact
 
 import (
 	"encoding/json"
+	"fmt"
 	"math/rand/v2"
 	"os/exec"
 	"slices"
@@ -50,7 +51,7 @@ func traced(t *testing.T, shell, locale, value string) string {
 func written(t *testing.T, text string, size int, secrets []string) string {
 	t.Helper()
 	var out strings.Builder
-	w := Writer{Out: &out, Secrets: secrets}
+	w := Writer{Out: &out, Secrets: func() ([]string, error) { return secrets, nil }}
 	for chunk := range slices.Chunk([]byte(text), size) {
 		if _, err := w.Write(chunk); err != nil {
 			t.Fatal(err)
@@ -114,5 +115,18 @@ func TestTheRestOfATextIsKept(t *testing.T) {
 		if got := Text(text, []string{"hunter2", `a$b"`}); got != want {
 			t.Errorf("%q became %q", text, got)
 		}
+	}
+}
+
+func TestAValueThatIsAddedWhileALogIsFollowedIsHidden(t *testing.T) {
+	var out strings.Builder
+	var secrets []string
+	w := Writer{Out: &out, Secrets: func() ([]string, error) { return secrets, nil }}
+	for _, value := range []string{"first", "second"} {
+		secrets = append(secrets, value)
+		fmt.Fprintln(&w, value)
+	}
+	if out.String() != Mask+"\n"+Mask+"\n" {
+		t.Errorf("got %q", &out)
 	}
 }

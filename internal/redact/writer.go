@@ -11,8 +11,9 @@ const maxLine = 1 << 20
 
 // Writer redacts a stream, and so holds each line back until it is whole. Flush it at the end.
 type Writer struct {
-	Out     io.Writer
-	Secrets []string
+	Out io.Writer
+	// Secrets is asked each time, since an edit can add one while a log is followed.
+	Secrets func() ([]string, error)
 	held    []byte
 	// lead is Cut while the start of the held line has gone out.
 	lead string
@@ -34,11 +35,16 @@ func (w *Writer) pass(length int) error {
 	if length == 0 {
 		return nil
 	}
-	text := strings.TrimPrefix(Text(w.lead+string(w.held[:length]), w.Secrets), w.lead)
+	secrets, err := w.Secrets()
+	if err != nil {
+		w.held = nil
+		return err
+	}
+	text := strings.TrimPrefix(Text(w.lead+string(w.held[:length]), secrets), w.lead)
 	if w.lead = ""; w.held[length-1] != '\n' {
 		w.lead = Cut
 	}
 	w.held = w.held[:copy(w.held, w.held[length:])]
-	_, err := io.WriteString(w.Out, text)
+	_, err = io.WriteString(w.Out, text)
 	return err
 }

@@ -269,6 +269,10 @@ func TestProbesGetTheEnvOfASandboxWithNoSteps(t *testing.T) {
 	if err != nil || len(runs) != 2 || runs[0].Env[0].Value != "t" || runs[1].Env[0].Value != "s" || len(runs[1].Steps) > 0 {
 		t.Errorf("got %+v, %v", runs, err)
 	}
+	runs, _, err = merge(t, "", "{recipe: {env: [{name: A, value: s}]}, readiness: {probes: [{name: a, run: a}]}}").Runs(nil)
+	if err != nil || len(runs) != 1 || runs[0].Env[0].Value != "s" {
+		t.Errorf("with no step at all: got %+v, %v", runs, err)
+	}
 }
 
 func TestNoWordOfSecretUserDataIsQuoted(t *testing.T) {

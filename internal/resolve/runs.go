@@ -40,7 +40,8 @@ func hasSteps(r *v1alpha1.Recipe) bool {
 
 // Runs reads the recipes' references. It also returns the lines of every Secret value that they hold, to be redacted.
 func (s Spec) Runs(values Values) (runs []recipe.Run, secrets []string, err error) {
-	if !s.HasRecipe() {
+	probesUseEnv := slices.ContainsFunc(s.Probes, func(p v1alpha1.Probe) bool { return p.Run != "" })
+	if !s.HasRecipe() && !probesUseEnv {
 		return nil, nil, nil
 	}
 	r := reader{values: values, secrets: map[string]bool{}}
@@ -53,7 +54,7 @@ func (s Spec) Runs(values Values) (runs []recipe.Run, secrets []string, err erro
 		env = mergeByName(env, r.env(source.Env, field), func(e v1alpha1.EnvVar) string { return e.Name })
 		if hasSteps(source) {
 			runs = append(runs, recipe.Run{Index: int32(index), Env: env, Steps: r.steps(source, field)})
-		} else if len(runs) > 0 && len(source.Env) > 0 { // probes have the env of the last run
+		} else if (len(runs) > 0 || probesUseEnv) && len(source.Env) > 0 { // probes have the env of the last run
 			runs = append(runs, recipe.Run{Index: int32(index), Env: env})
 		}
 	}

@@ -158,9 +158,6 @@ func TestReadyMeansThatEachStepHasActed(t *testing.T) {
 
 func TestAUsersServicesAreInReachOfRunAs(t *testing.T) {
 	g := bare(t)
-	// The small image lacks the PAM module that tells a user's manager its directory.
-	g.sh(`mkdir /etc/systemd/system/user@.service.d; cd /etc/systemd/system/user@.service.d
-		printf '[Service]\nEnvironment=XDG_RUNTIME_DIR=/run/user/%%i\n' >dir.conf; systemctl daemon-reload`)
 	g.apply(`[{name: account, user: {name: dev}},
 		{name: linger, run: "loginctl enable-linger dev; systemctl start user@$(id -u dev)"},
 		{name: unit, runAs: dev, run: systemctl --user daemon-reload}]`).ready("account", "linger", "unit")
