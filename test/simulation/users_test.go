@@ -222,7 +222,8 @@ func (u *user) orphan(sandbox *v1alpha1.Sandbox) {
 
 // awaitAdoption keeps the user from deleting a Sandbox that has yet to own its parts, which would leave them for the next.
 func (u *user) awaitAdoption() {
-	if u.busy = !u.truth.HasSettled(get[v1alpha1.Sandbox](u.api.store, u.name)); u.busy {
+	sandbox := get[v1alpha1.Sandbox](u.api.store, u.name) // a guest's fault can keep it waiting until the run deletes it
+	if u.busy = sandbox != nil && !u.truth.HasSettled(sandbox); u.busy {
 		u.after(time.Second, u.awaitAdoption)
 	}
 }
