@@ -83,8 +83,9 @@ type soak struct {
 
 	// serial numbers every job, value and template, and owners every Sandbox. template is the last that was surely stored.
 	serial, owners, template atomic.Int64
-	// faulted holds the guests that have a fault.
+	// faulted holds the guests that have a fault. faults gives the kinds in turn, so that a short run has each.
 	faulted sync.Map
+	faults  atomic.Int64
 	// done counts the operations so far.
 	done atomic.Int64
 	// editingTemplate keeps its numbers rising.

@@ -254,7 +254,7 @@ func (u *user) faultGuest(ctx context.Context, sandbox *v1alpha1.Sandbox) error 
 	if _, has := u.faulted.LoadOrStore(guest, true); has {
 		return errors.New("its guest has a fault already")
 	}
-	fault := simulated.Faults[u.random.IntN(len(simulated.Faults))]
+	fault := simulated.Faults[int(u.faults.Add(1))%len(simulated.Faults)]
 	guest.SetFault(fault)
 	u.truth.SetFault(guest.Instance(), fault)
 	u.tally.add("faults: " + string(fault))

@@ -284,11 +284,13 @@ func (u *user) faultGuest(sandbox *v1alpha1.Sandbox) {
 	}
 }
 
-// loop has the next two or three instances crash in the step. The user waits for that, since an edit ends the count.
+// loop has two to four instances crash in a slow job. The user waits for that, since an edit ends the count.
 func (u *user) loop(sandbox *v1alpha1.Sandbox) {
-	u.crashes[sandbox.Status.VirtualMachine], u.busy = 2+u.random.IntN(2), true
-	u.virt.crash(sandbox.Status.VirtualMachine)
-	u.after(10*time.Second, func() { u.busy = false })
+	u.crashes[sandbox.Status.VirtualMachine], u.busy, u.undo = 2+u.random.IntN(3), true, ""
+	u.editSpec(func(spec *v1alpha1.SandboxSpec) {
+		spec.Recipe.Steps[0].Run = invariants.Step(invariants.Owner(sandbox), (u.next()*64+4)/5*5+4)
+	})
+	u.after(15*time.Second, func() { u.busy = false })
 }
 
 func (u *user) removePart(sandbox *v1alpha1.Sandbox) {
