@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"slices"
 
+	"k8s.io/apimachinery/pkg/api/meta"
+
 	"sandbar.dev/sandbar/agent"
 	"sandbar.dev/sandbar/api/v1alpha1"
 )
@@ -18,13 +20,23 @@ type Position struct {
 	// Instance is "" for no position. A Step with no name stands for the user-data.
 	Instance string
 	Step
+	// unreadySince is that of the status beside which it was seen.
+	unreadySince int64
+}
+
+// unreadySince is when Ready was lost, or 0. It tells whether another manager has seen an instance get through since.
+func unreadySince(status v1alpha1.SandboxStatus) int64 {
+	if ready := meta.FindStatusCondition(status.Conditions, v1alpha1.ConditionReady); ready != nil && status.Phase != v1alpha1.PhaseReady {
+		return ready.LastTransitionTime.Unix()
+	}
+	return 0
 }
 
 // PositionIn returns the position that a stored status shows.
 func PositionIn(status v1alpha1.SandboxStatus) Position {
 	for _, step := range status.Steps {
 		if step.State == v1alpha1.StepRunning {
-			return Position{status.ObservedGeneration, status.Instance, Step{step.Run, step.Name}}
+			return Position{status.ObservedGeneration, status.Instance, Step{step.Run, step.Name}, unreadySince(status)}
 		}
 	}
 	return Position{}
@@ -42,7 +54,7 @@ func (o Observation) NextPosition() Position {
 	case said == nil || !o.Machine.Running:
 		return o.Position
 	}
-	here := Position{Generation: o.Generation, Instance: o.Machine.Instance}
+	here := Position{Generation: o.Generation, Instance: o.Machine.Instance, unreadySince: unreadySince(o.Previous)}
 	switch journal := said.Recipe; {
 	case journal == nil || journal.Delivery == 0:
 		if o.Goal.HasUserData && o.Goal.Mode == v1alpha1.AgentManaged && (said.ShutdownPending || said.Stopping && !said.CloudInit.Done) {
@@ -76,7 +88,8 @@ func (o Observation) interruptions() *v1alpha1.Interruptions {
 	}
 	// Another manager may have counted an instance that the status has moved on from.
 	ended := at.Instance != "" && at.Instance == o.Previous.Instance && at.Generation == o.Generation && o.Machine.UID != "" && o.Machine.Instance != at.Instance
-	if !ended || before != nil && (before.Instance == at.Instance || before.Count >= maxInterruptions) {
+	gotThrough := at.unreadySince != 0 && at.unreadySince != unreadySince(o.Previous)
+	if !ended || gotThrough || before != nil && (before.Instance == at.Instance || before.Count >= maxInterruptions) {
 		return before
 	}
 	next := &v1alpha1.Interruptions{Run: at.Run, Step: at.Name, Count: 1, Instance: at.Instance}
