@@ -75,10 +75,9 @@ func (cmd Command) sendInput(frames *frame.Writer) error {
 	if cmd.Stdin != nil {
 		if _, err := io.Copy(frames.Stream(frame.Data), cmd.Stdin); err != nil {
 			// Either side may be a pipe that was closed, and only ours takes no more frames.
-			if frames.Send(frame.Data, nil) != nil {
-				return nil
+			if frames.Send(frame.Data, nil) == nil {
+				return fmt.Errorf("read the command's input: %w", err)
 			}
-			return fmt.Errorf("read the command's input: %w", err)
 		}
 	}
 	if cmd.Terminal == nil { // a terminal's input has no end, and sizes may follow

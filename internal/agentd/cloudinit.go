@@ -6,6 +6,7 @@ import (
 	"maps"
 	"os"
 	"slices"
+	"strings"
 	"time"
 
 	"sandbar.dev/sandbar/agent"
@@ -15,6 +16,7 @@ import (
 const (
 	cloudInitDir     = "run/cloud-init"
 	cloudInitLog     = "var/log/cloud-init.log"
+	keptCloudInitLog = "var/lib/sandbar/boot/cloud-init.log"
 	cloudInitOutput  = "var/log/cloud-init-output.log"
 	maxCloudInitFile = 4 << 20
 )
@@ -86,7 +88,10 @@ func (h *Host) explain(state *agent.CloudInit, log bootlog.Log, unfinished []str
 		}
 		state.Failures = append(state.Failures, failure)
 	}
-	for _, failure := range state.Failures {
+	for i, failure := range state.Failures {
+		if failure.Dropped && failure.Cause+failure.Output == "" { // a boothook, whose output 25.1 does not catch
+			state.Failures[i].Output = bootlog.OutputOfBoothook(output)
+		}
 		state.Errors = append(state.Errors, failure.Summary)
 	}
 	for _, text := range reported {
@@ -97,11 +102,23 @@ func (h *Host) explain(state *agent.CloudInit, log bootlog.Log, unfinished []str
 	}
 }
 
+// readLog starts with the boothook's link to the log if that has been deleted since. cloud-init may still write to it.
 func (h *Host) readLog() bootlog.Log {
+	var paths []string
+	var size int64
+	var last os.FileInfo
+	for _, path := range []string{h.path(keptCloudInitLog), h.path(cloudInitLog)} {
+		if info, err := os.Stat(path); err == nil && !os.SameFile(info, last) {
+			paths, size, last = append(paths, path), size+info.Size(), info
+		}
+	}
 	record := &h.cloudInit
-	if info, err := os.Stat(h.path(cloudInitLog)); err == nil && info.Size() != record.logSize {
-		record.logSize, record.logGrew = info.Size(), time.Now()
-		record.log = bootlog.ParseLog(readEnd(h.path(cloudInitLog), maxCloudInitFile))
+	if len(paths) > 0 && size != record.logSize {
+		var text strings.Builder
+		for _, path := range paths {
+			text.WriteString(readEnd(path, maxCloudInitFile))
+		}
+		record.log, record.logSize, record.logGrew = bootlog.ParseLog(text.String()), size, time.Now()
 	}
 	return record.log
 }

@@ -10,11 +10,13 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"syscall"
 	"time"
 
 	"sandbar.dev/sandbar/agent"
+	"sandbar.dev/sandbar/internal/bootlog"
 	"sandbar.dev/sandbar/internal/journal"
 	"sandbar.dev/sandbar/internal/redact"
 	"sandbar.dev/sandbar/internal/version"
@@ -68,6 +70,9 @@ func (h *Host) Observe() agent.Status {
 	var powerState bool
 	status.CloudInit, powerState = h.observeCloudInit(status.BootID)
 	status.VolumeError, _ = readValue(h.path(volumeErrorFile))
+	if status.CloudInit.Done && !h.exists(runDir+"/boothook") && h.hasUnmountedVolume() {
+		status.VolumeError = bootlog.VolumesNotMounted
+	}
 	var err error
 	if status.Recipe, err = journal.Read(h.root); err != nil {
 		status.JournalError = err.Error()
@@ -83,6 +88,15 @@ func (h *Host) Observe() agent.Status {
 	var disk syscall.Statfs_t
 	status.DiskFull = syscall.Statfs(h.path("var/lib"), &disk) == nil && disk.Blocks > 0 && disk.Bfree*uint64(disk.Bsize) < fullBelow
 	return status
+}
+
+func (h *Host) hasUnmountedVolume() bool {
+	disks, _ := filepath.Glob(h.path("dev/disk/by-id/virtio-sbx-*"))
+	mounts, _ := readRegular(h.path("proc/mounts"), maxCloudInitFile)
+	return slices.ContainsFunc(disks, func(disk string) bool {
+		device, _ := filepath.EvalSymlinks(disk)
+		return !strings.Contains(disk, "-part") && !strings.Contains("\n"+string(mounts), "\n"+device+" ")
+	})
 }
 
 // Start implements Guest. The script is put in memory first, so that it can report a full disk by itself.

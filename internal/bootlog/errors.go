@@ -19,6 +19,7 @@ var (
 	runparts    = regexp.MustCompile(`^Runparts: \d+ failures \((.*)\) in`)
 	command     = regexp.MustCompile(`(?s)\nCommand: (.*)\nExit code: (\S+)\nReason: (.*)\nStdout: ?(.*)\nStderr: ?(.*)`)
 	innerRepr   = regexp.MustCompile(`\b\w+(?:Error|Exception)\(|<[\w.]+ (?:object )?at 0x[0-9a-f]+>[:,]? ?`)
+	classRepr   = regexp.MustCompile(`\(?<class '([\w.]+)'>(?:,\))?`)
 	bytesRepr   = regexp.MustCompile(`'b(['"].*['"])\.\.\.'$`)
 )
 
@@ -36,6 +37,9 @@ func Explain(cloudInitError string, log Log, output string) []agent.CloudInitFai
 	code, printed, ran := parseCommand(cause)
 	if !ran {
 		failure.Cause = Tail(withoutReprs(cause))
+		if strings.Contains(cause, "package manager logs") {
+			failure.Cause, failure.Output = strings.NewReplacer("{", "", "}", "").Replace(failure.Cause), outputBefore(output, module)
+		}
 		return []agent.CloudInitFailure{failure}
 	}
 	if failure.Summary, failure.Output = failure.Summary+withCode(code), Tail(printed); printed == "" {
@@ -48,15 +52,19 @@ func Explain(cloudInitError string, log Log, output string) []agent.CloudInitFai
 }
 
 func (l Log) explainScripts(module string, names []string, output string) (failures []agent.CloudInitFailure) {
-	codes := map[string]string{}
+	codes, reasons := map[string]string{}, map[string]string{}
 	for _, r := range l.records {
 		if match := command.FindStringSubmatch(r.text); match != nil {
-			codes[path.Base(textsIn(match[1]))] = match[2]
+			name := path.Base(textsIn(match[1]))
+			// A script that could not be started has a reason in place of a code.
+			if codes[name] = match[2]; match[2] == "-" {
+				reasons[name] = "it could not be started, so check its #! line: " + Tail(strings.ReplaceAll(match[3], " b'", " '"))
+			}
 		}
 	}
 	for _, name := range slices.Backward(names) {
 		summary := fmt.Sprintf("script %q of cloud-init's module %s failed%s", name, module, withCode(codes[name]))
-		failures = append(failures, agent.CloudInitFailure{Summary: summary})
+		failures = append(failures, agent.CloudInitFailure{Summary: summary, Cause: reasons[name]})
 	}
 	failures[0].Output = output // the scripts share one log, which ends with the output of the last
 	return failures
@@ -102,6 +110,7 @@ func textsIn(repr string) string {
 }
 
 func withoutReprs(text string) string {
+	text = classRepr.ReplaceAllString(text, "$1")
 	return oneLine(innerRepr.ReplaceAllStringFunc(text, keepBracket))
 }
 
@@ -116,8 +125,17 @@ func keepBracket(repr string) string {
 func outputBefore(output, module string) string {
 	if at := strings.LastIndex(output, "]: Running module "+module+" "); at >= 0 {
 		output = output[:strings.LastIndexByte(output[:at], '\n')+1]
+		// What came before an earlier failure is that one's.
+		if at = strings.LastIndex(output, "]: Running module "); at >= 0 {
+			_, output, _ = strings.Cut(output[at:], "\n")
+		}
 	}
 	return LastOutput(output)
+}
+
+// OutputOfBoothook returns the last lines before cloud-init warned that a boothook had failed.
+func OutputOfBoothook(output string) string {
+	return LastOutput(output[:strings.LastIndexByte(output[:max(0, strings.LastIndex(output, "]: Boothooks "))], '\n')+1])
 }
 
 // LastOutput returns the last lines of the last stage in cloud-init's output, without its own tables, warnings and tracebacks.

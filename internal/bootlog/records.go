@@ -28,6 +28,9 @@ const (
 	PowerState = `After pid [0-9]+ ends, will execute`
 )
 
+// VolumesNotMounted is the failure of a boot that has volumes, and in which Sandbar's boothook did not run.
+const VolumesNotMounted = "a volume is not mounted, because cloud-init did not run in this boot: a Sandbox with volumes must leave it enabled"
+
 var (
 	bootStart   = regexp.MustCompile(BootStart)
 	droppedPart = regexp.MustCompile("^" + DroppedPart)
@@ -113,7 +116,7 @@ func (l Log) Dropped() (failures []agent.CloudInitFailure) {
 			failures = append(failures, l.describeDropped(i))
 		case badYAML != "":
 			failure := l.describeDropped(i)
-			failure.Cause, badYAML = "it is not valid YAML: "+oneLine(strings.TrimPrefix(badYAML, BadYAML+". ")), ""
+			failure.Cause, badYAML = "it is not valid YAML: "+Tail(withoutReprs(strings.TrimPrefix(badYAML, BadYAML+". "))), ""
 			failures = append(failures, failure)
 		}
 	}
@@ -130,8 +133,8 @@ func (l Log) describeDropped(i int) agent.CloudInitFailure {
 	if i+1 < len(l.records) && strings.HasPrefix(l.records[i+1].text, text+"\nTraceback") {
 		failure.Cause = lastException(l.records[i+1].text)
 	}
-	if code, _, ran := parseCommand(failure.Cause); ran && strings.HasPrefix(text, "Boothooks") {
-		failure.Summary, failure.Cause = "the boothook in "+name+" of the user-data failed"+withCode(code), ""
+	if code, printed, ran := parseCommand(failure.Cause); ran && strings.HasPrefix(text, "Boothooks") {
+		failure.Summary, failure.Cause, failure.Output = "the boothook in "+name+" of the user-data failed"+withCode(code), "", Tail(printed)
 	}
 	failure.Cause = Tail(withoutReprs(bytesRepr.ReplaceAllString(failure.Cause, "$1")))
 	return failure

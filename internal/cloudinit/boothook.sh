@@ -9,6 +9,7 @@ unit=/etc/systemd/system/sandbar-agent.service
 unit_link=/etc/systemd/system/multi-user.target.wants/sandbar-agent.service
 rc_script=/etc/init.d/sandbar-agent
 machine_file=/var/lib/sandbar/boot/machine
+kept_log=/var/lib/sandbar/boot/cloud-init.log
 volume_error=/run/sandbar/volume-error
 formatted=/run/sandbar/volume-formatted
 cpus=/sys/devices/system/cpu
@@ -308,6 +309,8 @@ rescue() {
 boot() {
 	put 700 "$SELF" <"$0"
 	forget_other_machine
+	# Only the log tells of dropped parts and of power_state, and user-data that tidies up may delete it.
+	ln -f /var/log/cloud-init.log "$kept_log" 2>/dev/null || rm -f "$kept_log"
 	command -v grain-ready-report >/dev/null || printf %s "$READY_REPORT" | put 755 /usr/local/bin/grain-ready-report
 	[ -z "$AGENT_KEY" ] || install_agent
 	accept_hotplug

@@ -167,7 +167,7 @@ func (r Request) firstBoot(spec resolve.Spec, values resolve.Values) (*Content, 
 		HasNetworkData: len(boot.NetworkData) > 0,
 	}}
 	if err == nil {
-		content.Applied.Warnings = spec.UserDataWarnings(values)
+		content.Applied.Warnings, content.Applied.BootSecrets = spec.UserDataWarnings(values), spec.BootSecrets(boot)
 	}
 	if content.Applied.HasNetworkData {
 		content.Data[keyNetworkData] = boot.NetworkData

@@ -63,6 +63,8 @@ type Applied struct {
 	Runs     []AppliedRun `json:"runs,omitempty"`
 	// Secrets are the texts to redact.
 	Secrets []string `json:"secrets,omitempty"`
+	// BootSecrets are those of the user-data and the network data, which no edit replaces.
+	BootSecrets []string `json:"bootSecrets,omitempty"`
 	// Warnings are about the user's user-data.
 	Warnings []string `json:"warnings,omitempty"`
 	// Boothook is the cloudinit.BoothookDigest of the release that composed the user-data.

@@ -13,6 +13,7 @@ import (
 	"strings"
 
 	"sandbar.dev/sandbar/api/v1alpha1"
+	"sandbar.dev/sandbar/internal/bootlog"
 	"sandbar.dev/sandbar/internal/journal"
 )
 
@@ -86,6 +87,7 @@ func (s *script) describe() {
 		assign("longest_secret", strconv.Itoa(longestSecret)),
 		assign("default_key_ids", keyIDs(d.SSHAuthorizedKeys)),
 		assign("ready_report", ReadyReport),
+		assign("volumes_not_mounted", bootlog.VolumesNotMounted),
 		assign("cloud_init_reader", cloudInitReader),
 		assign("ends_running_try", flag(d.EndsRunningTry)),
 		assign("plan", plan.String()),

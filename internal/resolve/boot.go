@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+	"unicode/utf8"
 
 	"sandbar.dev/sandbar/api/v1alpha1"
 	"sandbar.dev/sandbar/internal/cloudinit"
@@ -36,6 +37,29 @@ func (s Spec) HasUserData() bool { return s.UserData[0] != nil || s.UserData[1] 
 // HasSecretUserData reports whether any of cloud-init's input came from a Secret.
 func (s Spec) HasSecretUserData() bool {
 	return fromSecret(value(s.UserData[0]).ValueFrom) || fromSecret(value(s.UserData[1]).ValueFrom) || fromSecret(value(s.NetworkData).ValueFrom)
+}
+
+// BootSecrets returns what to redact of the documents that came from a Secret: each line, and the value in a line such
+// as "key: value" or "KEY=value". Most of their short lines are keywords, and comments hold the headers.
+func (s Spec) BootSecrets(boot Boot) (secrets []string) {
+	const minLength = 8
+	room, seen := 64<<10, map[string]bool{}
+	for i, source := range []*v1alpha1.Document{s.UserData[0], s.UserData[1], s.NetworkData} {
+		if !fromSecret(value(source).ValueFrom) {
+			continue
+		}
+		for line := range strings.Lines(string([][]byte{boot.TemplateUserData, boot.UserData, boot.NetworkData}[i])) {
+			if line = strings.TrimSpace(line); strings.HasPrefix(line, "#") || strings.HasSuffix(line, ":") {
+				continue
+			}
+			for _, text := range []string{line, strings.Trim(line[strings.IndexAny(line, ":=")+1:], ` "'`)} {
+				if len(text) >= minLength && len(text) <= room && !seen[text] && utf8.ValidString(text) {
+					secrets, room, seen[text] = append(secrets, text), room-len(text), true
+				}
+			}
+		}
+	}
+	return secrets
 }
 
 // maxWarnings is for each of the two user-data.

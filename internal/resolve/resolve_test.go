@@ -284,3 +284,11 @@ func TestNoWordOfSecretUserDataIsQuoted(t *testing.T) {
 		t.Errorf("got %s", got)
 	}
 }
+
+func TestLinesAndValuesOfSecretUserDataAreRedacted(t *testing.T) {
+	spec := merge(t, `userData: {value: "#!/bin/sh\necho not a secret"}`, "userData: {valueFrom: {secretKeyRef: {name: s, key: k}}}")
+	boot, err := spec.Boot(secret("s", "k", "#cloud-config\npassword: 'hunter2!'\nwrite_files:\n- path: /a\n  content: |\n    TOKEN=ghp_abcdefg\n"))
+	if got := spec.BootSecrets(boot); err != nil || strings.Join(got, "|") != "password: 'hunter2!'|hunter2!|- path: /a|content: ||TOKEN=ghp_abcdefg|ghp_abcdefg" {
+		t.Errorf("got %q, %v", got, err)
+	}
+}

@@ -177,6 +177,8 @@ func (o Observation) steps(journal *agent.Recipe) (steps []v1alpha1.StepStatus, 
 	return steps, fmt.Sprintf("%d/%d", finished, len(steps))
 }
 
+const recipeFinished = "the recipe finished"
+
 // finalMessage matches recipe.FinalMessage, which is worded for the manager and not for people.
 var finalMessage = regexp.MustCompile(`^recipe finished \(delivery \d+ to [-a-z0-9]+\)$`)
 
@@ -188,7 +190,7 @@ func (f filter) readiness(files *agent.Readiness) *v1alpha1.GuestReadiness {
 		State: files.State, Phase: f.line(files.Phase, maxWord), Message: f.line(files.Message, maxLine), ReadyName: f.line(files.ReadyName, maxWord),
 	}
 	if finalMessage.MatchString(files.Message) {
-		readiness.Message = "the recipe finished"
+		readiness.Message = recipeFinished
 	}
 	switch files.State {
 	case agent.StatePending, agent.StateRunning, agent.StateReady:

@@ -167,8 +167,8 @@ func (o Observation) judgeBootstrap(b bootstrap) verdict {
 		return succeed("the guest is up")
 	case b.state() != agent.StateReady || !b.delivered:
 		return wait(v1alpha1.PhaseBootstrapping, b.summary())
-	case len(o.Goal.Steps) > 0:
-		return succeed("the recipe finished")
+	case len(o.Goal.Steps) > 0, b.readiness.Message == recipeFinished:
+		return succeed(recipeFinished)
 	}
 	return succeed(b.summary())
 }

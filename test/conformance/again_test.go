@@ -174,3 +174,11 @@ func TestOnlyTheStepInWhichTheKernelKilledSaysSo(t *testing.T) {
 		t.Error(o.Error)
 	}
 }
+
+func TestASoftRebootResumesTheRecipe(t *testing.T) {
+	t.Parallel()
+	g := boot(t, setup.Debian13, guests.ContainerConfig{})
+	g.detach(g.next(`[{name: a, run: "echo >>/runs; systemctl soft-reboot"}, {name: b, run: "true"}]`))
+	g.await(1).ready("a", "b")
+	g.expect("wc -l </runs", "1")
+}

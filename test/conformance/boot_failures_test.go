@@ -14,7 +14,7 @@ import (
 	"sandbar.dev/sandbar/internal/recipe"
 )
 
-var pythonRepr = regexp.MustCompile(`\w+Error\(|Traceback|object at 0x|\\n|Runparts|'b'`)
+var pythonRepr = regexp.MustCompile(`\w+Error\(|Traceback|object at 0x|\\n|Runparts|<class|'b'`)
 
 // expectFailures compares what the agent makes of this boot with patterns, one for each failure.
 func (g guest) expectFailures(patterns ...string) agent.CloudInit {
@@ -44,7 +44,8 @@ func TestADroppedPartFailsAndNoRecipeRuns(t *testing.T) {
 		"merger":    "#cloud-config\nmerge_how: lists(append)+dict(no_replace,recurse_list)\nruncmd: [touch /done]\n",
 		"yaml":      "#cloud-config\nruncmd: [unclosed\n",
 		"header":    "# cloud-config\nruncmd: [touch /done]\n",
-		"hook":      "#cloud-boothook\n#!/bin/sh\nexit 3\n",
+		"list":      "## template: jinja\n#cloud-config\n- a\n",
+		"hook":      "#cloud-boothook\n#!/bin/sh\necho no such thing >&2; rm /var/log/cloud-init.log; exit 3\n",
 	}
 	include, files := "#include\n", map[string]guests.File{}
 	for name, text := range parts {
@@ -55,20 +56,22 @@ func TestADroppedPartFailsAndNoRecipeRuns(t *testing.T) {
 		g.await(1).failed("cloud-init dropped a part")
 		g.expect("cat /order 2>/dev/null || :", "")
 		g.expectFailures(`dropped the part .*jinja.*placement`, `dropped the part .*lists`, `dropped the part .*not valid YAML`,
-			`dropped .*Unhandled`, `the boothook in the part .* exit code 3`)
+			`dropped .*Unhandled`, `dropped .*allows dict root`, `the boothook in the part .* exit code 3 (?s:.*)no such thing`)
 	})
 }
 
 func TestAFailureInUserDataReadsLikeAStepsFailure(t *testing.T) {
 	t.Parallel()
 	onEachRelease(t, func(t *testing.T, release setup.Release) {
-		g := bootWith(t, release, cloudinit.Input{UserData: []byte(`#cloud-config
+		g := bootWith(t, release, cloudinit.Input{TemplateUserData: []byte("#!/bin/nope\n"), UserData: []byte(`#cloud-config
+packages: [nosuchpkg]
 bootcmd: [echo no such disk, exit 5]
 write_files: [{path: /a, owner: nobody-yet}]
 runcmd: [echo starting, "bash -ec 'frobnicate --all'"]
 `)}, guests.ContainerConfig{})
 		g.expectFailures(`module bootcmd failed with exit code 5 .*no such disk`, `module write.files failed .*nobody-yet`,
-			`script "runcmd" .* exit code 127 .*starting\n.*frobnicate: command not found$`)
+			`script .* could not be started`, `module package.*failed(?s:.*)nosuchpkg`,
+			`script "runcmd" .* exit code 127 .*starting\n.*frobnicate: command not found(\n\n|$)`)
 	})
 }
 
@@ -77,7 +80,7 @@ func TestTheRecipeStartsAfterTheRebootOfPowerState(t *testing.T) {
 	t.Parallel()
 	onEachRelease(t, func(t *testing.T, release setup.Release) {
 		g := bootWith(t, release, cloudinit.Input{
-			UserData: mimeOf("\n#cloud-config\nbootcmd: [echo boot >>/order]\npower_state: {mode: reboot}\n",
+			UserData: mimeOf("\n#cloud-config\nbootcmd: [echo boot >>/order]\nruncmd: [rm /var/log/*.log]\npower_state: {mode: reboot, condition: sleep 2}\n",
 				"\n## template: jinja\n#!/bin/sh\necho {{ v1.zone_name }}\n"),
 			Script: recipe.Render(delivery(t, 1, `[{name: work, run: "echo recipe >>/order"}]`)),
 		}, guests.ContainerConfig{})

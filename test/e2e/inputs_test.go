@@ -123,6 +123,8 @@ func TestSecretUserDataIsNotQuoted(t *testing.T) {
 	l.storeSecret("boot", "user-data", "#cloud-config\nwrite_files: [{path: /srv/file, owner: "+password+"}]\n")
 	s.awaitReason("UserDataFailed", "write", "files")
 	s.awaitEvent(corev1.EventTypeWarning, "UserDataFailed")
+	s.sh(`grain-ready-report running login "with ` + password + `"`)
+	s.await("in phase login", func(seen snapshot) bool { return seen.guestSays().Phase == "login" })
 	s.expectHidden(password)
 }
 

@@ -70,6 +70,12 @@ func TestAStartRedoesTheWorkOfALostVolumeAndTakesTheCurrentAgent(t *testing.T) {
 	expectEqual(t, "the volume", s.sh("cat /scratch/cache /scratch/settings"), "warm\na=1")
 	s.expectTrace("root cache cache")
 	expectEqual(t, "the agent", s.sh("cksum "+agent), current)
+
+	t.Log("without cloud-init, nothing mounts the volume")
+	s.sh("touch /etc/cloud/cloud-init.disabled; systemd-run --quiet --on-active=1 --timer-property=AccuracySec=0.1 systemctl reboot")
+	s.expectStalled(v1alpha1.ReasonBootstrapFailed, "a volume is not mounted", "cloud-init did not run")
+	s.patch("recipe: {steps: [{name: write, run: touch /scratch/lost}]}")
+	s.awaitInGuest("grep -q 'not mounted' /var/lib/sandbar/recipe/journal && test ! -e /scratch/lost")
 }
 
 func TestClaimWithUnknownContentsIsNeverFormatted(t *testing.T) {

@@ -80,6 +80,10 @@ func (s site) testEveryRightIsUsed(t *testing.T) {
 	kubectl("delete", "sandbox", "lab", "--cascade=orphan")
 	s.apply(t, namespace, everyFeature)
 	s.expectSettled(t, namespace, "lab", "Ready")
+	// The manager reads the console of a guest that does not answer in time.
+	vm := kubectl("get", "sandbox", "lab", "-o=jsonpath={.status.virtualMachine}")
+	kubectl("patch", "sandbox", "lab", "--type=merge", "-p", `{"spec": {"readiness": {"timeout": "1s", "unreachableAfter": "5s"}}}`)
+	check(t, must(s.Virt.Instance(namespace, vm))(t).Freeze())
 	token := must(s.ManagerConfig(t.Context()))(t).BearerToken
 	_, _ = get("https://"+s.Manager().MetricsAddress+"/metrics", token) // refused, after both reviews
 

@@ -7,8 +7,9 @@ await_cloud_init() {
 		is_latest || exit 0
 		sleep 0.2
 	done
-	[ -e /run/cloud-init/status.json ] && [ -f /var/log/cloud-init.log ] || return 0
-	logged=$(awk "$cloud_init_reader" /var/log/cloud-init.log)
+	[ -e /run/cloud-init/status.json ] || return 0
+	# The boothook's link still has what was logged if the user-data has deleted the log.
+	logged=$(cat /var/lib/sandbar/boot/cloud-init.log /var/log/cloud-init.log 2>/dev/null | awk "$cloud_init_reader")
 	case $logged in *dropped*) dropped_part=yes ;; esac
 	case $logged in *power_state*) power_state=yes ;; esac
 }

@@ -11,11 +11,12 @@ run_delivery() {
 	with_ballast claim_readiness
 	open_journal "$1"
 	trap 'stop_delivery stopped' TERM INT HUP
+	find_volumes
 	[ ! -e /run/sandbar/volume-error ] || fail_delivery "$(head -c 2048 /run/sandbar/volume-error)"
+	[ -z "$unmounted" ] || [ -e /run/sandbar/boothook ] || fail_delivery "$volumes_not_mounted"
 	[ -z "$dropped_part" ] || fail_delivery 'the recipe did not run, because cloud-init dropped a part of the user-data: see its log'
 	count_memory_kills
 	forget_steps_that_left
-	find_volumes
 	! volumes_have_changed || forget_steps_of_lost_volumes
 	[ -d "$work_dir" ] || mkdir -m 711 "$work_dir"
 	install_ready_report
@@ -116,7 +117,7 @@ give_way_if_superseded() {
 stop_delivery() {
 	trap '' TERM INT HUP
 	if is_shutting_down; then
-		[ -n "$in_script" ] && try_ends_soon || pause_delivery
+		if [ -z "$in_script" ] || ! try_ends_soon; then pause_delivery; fi
 		stopping=yes
 	elif is_latest; then
 		[ -z "$try_pid" ] || end_process_tree "$try_pid" "$try_token"

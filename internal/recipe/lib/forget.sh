@@ -20,11 +20,12 @@ forget_steps_that_left() {
 
 # Sets volumes to a name for each file system at its place, and volume_N, volume_path_N and volume_counters_N for each.
 find_volumes() {
+	unmounted=''
 	for disk in /dev/disk/by-id/virtio-sbx-*; do
 		[ -b "$disk" ] || continue
 		device=$(readlink -f "$disk")
 		while read -r source mount_point _; do [ "$source" != "$device" ] || break; done </proc/mounts
-		[ -n "$mount_point" ] || continue
+		[ -n "$mount_point" ] || { unmounted=yes && continue; }
 		volume=$({ blkid -c /dev/null "$disk" | sed -n 's/.* UUID="\([^"]*\)".*/\1/p' && printf %s "$mount_point"; } | cksum)
 		# shellcheck disable=SC2059 # the kernel writes a space as an escape
 		mount_point=$(printf "$(printf %s "$mount_point" | sed 's/%/%%/g')/")

@@ -97,6 +97,8 @@ needs_runner() {
 	fi
 	read_journal
 	[ "$journal_delivery" = "$machine $number" ] || return 0
+	# A soft reboot pauses a delivery too, and keeps the boot's id.
+	[ "$journal_result" != paused ] || is_shutting_down || return 0
 	[ "$journal_result" != ready ] && [ "$journal_result" != failed ] && [ "$journal_boot" != "$boot_id" ]
 }
 
