@@ -163,6 +163,12 @@ func TestThreeInstancesThatEndInOneStepHaltTheVM(t *testing.T) {
 		'u': func(o *Observation) {
 			o.Goal.HasUserData, o.Guest.Status.Recipe, o.Guest.Status.ShutdownPending = true, nil, true
 		},
+		'h': func(o *Observation) { // this manager hangs in the step, while another sees Ready come and go
+			inTest(o)
+			next, _ := Compute(*o, noon)
+			o.Previous, o.Position, o.Guest = stored(next), o.NextPosition(), Guest{Agent: Down}
+			meta.FindStatusCondition(o.Previous.Conditions, v1alpha1.ConditionReady).LastTransitionTime.Time = noon.Add(time.Minute)
+		},
 		'l': func(o *Observation) { // only the agent's last words show the step
 			inTest(o)
 			o.Guest = Guest{Agent: Down, LastWords: new(o.Guest.Status)}
@@ -171,7 +177,7 @@ func TestThreeInstancesThatEndInOneStepHaltTheVM(t *testing.T) {
 	const halted = `BootstrapFailed: 3 instances in a row ended in step "test"`
 	for instances, want := range map[string]string{
 		"ttt": halted, "tlt": halted, "bttt": halted, "uuu": "UserDataFailed: 3 instances in a row ended in the user-data",
-		"tt": "Starting", "ttbt": "Starting", "ttrt": "Starting", "rrr": "Starting", "ttte": "Starting",
+		"tt": "Starting", "ttbt": "Starting", "ttrt": "Starting", "rrr": "Starting", "ttte": "Starting", "tth": "Starting",
 	} {
 		o := finished()
 		look := func() {
