@@ -3,6 +3,8 @@ package bootlog
 import (
 	"regexp"
 	"strings"
+
+	"sandbar.dev/sandbar/internal/redact"
 )
 
 // Console is what the serial console shows of a guest whose agent does not answer.
@@ -20,7 +22,7 @@ var (
 	stageFailed = regexp.MustCompile(`failed (run of )?stage init\b`)
 	// An include's is the only exception before the first part that names a URL or a file.
 	includeError = regexp.MustCompile(`(?m)\bRuntimeError: (.*(?:for url: |Fetching from |://).*)$`)
-	ansiEscape   = regexp.MustCompile(`\x1b\[[0-?]*[ -/]*[@-~]`)
+	ansiEscape   = regexp.MustCompile(redact.ControlSequence)
 )
 
 // signs are in the order of how much they tell.

@@ -2,12 +2,14 @@ package cli
 
 import (
 	"bufio"
+	"bytes"
 	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io"
 	"slices"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -17,6 +19,8 @@ import (
 	"sandbar.dev/sandbar/internal/guest"
 	"sandbar.dev/sandbar/internal/status"
 )
+
+const maxBatch = 64 << 10
 
 // printConsole needs only the rights of whoever may read pods' logs. It prints no control character: a console is
 // full of them, and they are the guest's.
@@ -41,12 +45,19 @@ func (p *plugin) printConsole(ctx context.Context, name string, follow bool, out
 		return err
 	}
 	defer log.Close()
-	for lines := bufio.NewReaderSize(log, 64<<10); ; {
+	// Lines that came together go out together, since with --redact each write reads the Secret.
+	var batch strings.Builder
+	for lines := bufio.NewReaderSize(log, maxBatch); ; {
 		line, err := lines.ReadSlice('\n')
 		if errors.Is(err, bufio.ErrBufferFull) {
 			err = nil
 		}
-		_, unwritten := io.WriteString(out, status.Clean(string(line)))
+		batch.WriteString(status.Clean(string(line)))
+		if rest, _ := lines.Peek(lines.Buffered()); err == nil && batch.Len() < maxBatch && bytes.IndexByte(rest, '\n') >= 0 {
+			continue
+		}
+		_, unwritten := io.WriteString(out, batch.String())
+		batch.Reset()
 		if err = cmp.Or(unwritten, err); errors.Is(err, io.EOF) {
 			return nil
 		} else if err != nil {

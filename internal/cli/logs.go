@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
-	"slices"
 	"strings"
 	"sync/atomic"
 	"time"
@@ -100,7 +99,7 @@ func (p *plugin) secretsOf(ctx context.Context, name string, ofBoot bool) ([]str
 	if ofBoot && content.Applied.Spec(cmp.Or(r.sandbox, &v1alpha1.Sandbox{})).HasSecretUserData() {
 		return nil, errors.New("the user-data comes from a Secret, and this log may quote it in pieces that cannot be recognised: read it without --redact")
 	}
-	return slices.Concat(content.Applied.Secrets, content.Applied.BootSecrets), nil
+	return content.Applied.Redacted(), nil
 }
 
 func (r *remote) printLogs(ctx context.Context, printer *tail.Printer) (agent.Status, error) {

@@ -121,9 +121,10 @@ func (p *plugin) readRecipe(path string) (manifest.Document, error) {
 		return blank, err
 	case file.IsUserData():
 		return blank, unstructured.SetNestedField(blank.Object, file.Text, "spec", "userData", "value")
-	case file.IsScript() && file.CheckHeader() != nil:
-		return blank, file.CheckHeader()
 	case file.IsScript():
+		if err := file.CheckHeader(); err != nil {
+			return blank, err
+		}
 		return blank, unstructured.SetNestedField(blank.Object, file.Text, "spec", "recipe", "script")
 	}
 	documents, err := p.documents(file)

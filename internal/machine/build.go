@@ -48,6 +48,9 @@ const (
 	maxFormerSecrets = 16 << 10
 )
 
+// Redacted returns every text that is hidden in what the guest says.
+func (a *Applied) Redacted() []string { return slices.Concat(a.Secrets, a.BootSecrets) }
+
 // HasCurrentBoothook reports whether the guest would replace an earlier release's agent when it boots.
 func (a *Applied) HasCurrentBoothook() bool { return a.Boothook == cloudinit.BoothookDigest }
 

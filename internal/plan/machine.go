@@ -1,8 +1,6 @@
 package plan
 
 import (
-	"slices"
-
 	corev1 "k8s.io/api/core/v1"
 	networkingv1 "k8s.io/api/networking/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -237,7 +235,7 @@ func (m Machine) Goal() status.Goal {
 		return goal
 	}
 	applied := m.Secret.Applied
-	goal.Delivery, goal.TemplateGeneration, goal.Secrets = applied.Delivery, applied.TemplateGeneration, slices.Concat(applied.Secrets, applied.BootSecrets)
+	goal.Delivery, goal.TemplateGeneration, goal.Secrets = applied.Delivery, applied.TemplateGeneration, applied.Redacted()
 	goal.Warnings = applied.Warnings
 	for i, probe := range m.Spec.AgentProbes(applied.Delivery) {
 		goal.Probes = append(goal.Probes, status.Probe{Name: m.Spec.Probes[i].Name, Probe: probe})

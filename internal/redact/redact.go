@@ -76,12 +76,16 @@ func isQuoting(c byte) bool {
 	return c <= ' ' || c == 0x7f || c == '\\' || c == '\'' || c == '"' || c == '$'
 }
 
-// colour is what follows the escape character.
-const colour = `\[[0-?]*[ -/]*[@-~]`
+const (
+	// colour is what follows the escape character.
+	colour = `\[[0-?]*[ -/]*[@-~]`
+	// ControlSequence matches one of a terminal's, such as a colour. A value is found across those, so they are safe to remove.
+	ControlSequence = `\x1b` + colour
+)
 
 var (
-	colours      = regexp.MustCompile(`\x1b` + colour)
-	colourAtHead = regexp.MustCompile(`^\x1b` + colour)
+	colours      = regexp.MustCompile(ControlSequence)
+	colourAtHead = regexp.MustCompile(`^` + ControlSequence)
 	quotedColour = regexp.MustCompile(`^\\(E|033|x1b|u001b)` + colour)
 )
 

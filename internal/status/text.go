@@ -16,7 +16,7 @@ const (
 )
 
 // escapes matches terminal control sequences whole, so that "[31m" is not left behind.
-var escapes = regexp.MustCompile(`\x1b\[[0-?]*[ -/]*[@-~]|\x1b\][^\a\x1b\n]*(\a|\x1b\\)`)
+var escapes = regexp.MustCompile(redact.ControlSequence + `|\x1b\][^\a\x1b\n]*(\a|\x1b\\)`)
 
 // Clean makes untrusted text safe for a terminal. Of the control characters it keeps only line breaks.
 func Clean(text string) string {
