@@ -3,9 +3,9 @@ package controllers
 // +kubebuilder:rbac:groups=sandbar.dev,resources=sandboxes,verbs=get;list;watch;delete
 // +kubebuilder:rbac:groups=sandbar.dev,resources=sandboxpools,verbs=list;watch
 // +kubebuilder:rbac:groups=sandbar.dev,resources=sandboxtemplates,verbs=get;list;watch
-// +kubebuilder:rbac:groups=sandbar.dev,resources=sandboxes/status;sandboxpools/status,verbs=update
-// +kubebuilder:rbac:groups="",resources=configmaps,verbs=get
-// +kubebuilder:rbac:groups=kubevirt.io,resources=virtualmachineinstances,verbs=list;watch
+// +kubebuilder:rbac:groups=sandbar.dev,resources=sandboxes/status;sandboxpools/status;sandboxtemplates/status,verbs=update
+// +kubebuilder:rbac:groups="",resources=configmaps,verbs=get;list;watch
+// +kubebuilder:rbac:groups=kubevirt.io,resources=virtualmachineinstances,verbs=get;list;watch
 // +kubebuilder:rbac:groups="",resources=pods,verbs=list;watch
 // +kubebuilder:rbac:groups="",resources=events,verbs=list
 // +kubebuilder:rbac:groups=cdi.kubevirt.io,resources=datavolumes;storageprofiles,verbs=get

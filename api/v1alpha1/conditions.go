@@ -20,6 +20,9 @@ const (
 	ConditionAgentConnected = "AgentConnected"
 	// ConditionRestartRequired is present while a machine edit waits for the next start.
 	ConditionRestartRequired = "RestartRequired"
+	// ConditionOutdated is present while a Sandbox runs something other than what its template, ConfigMaps and Secrets
+	// now say. It does not affect Ready.
+	ConditionOutdated = "Outdated"
 )
 
 // Reasons of Bootstrapped.
@@ -43,6 +46,7 @@ const (
 	ReasonMachineRejected   = "MachineRejected"
 	ReasonCredentialsLost   = "CredentialsLost"
 	ReasonReferenceNotFound = "ReferenceNotFound"
+	ReasonDependencyFailed  = "DependencyFailed"
 	ReasonTimeout           = "Timeout"
 )
 
@@ -56,6 +60,20 @@ const (
 	ReasonAgentUnreachable = "AgentUnreachable"
 	// ReasonProbeFailed means that one of readiness.probes fails.
 	ReasonProbeFailed = "ProbeFailed"
+	// ReasonWaitingForDependency means that one of dependsOn has yet to be Ready. No deadline runs meanwhile.
+	ReasonWaitingForDependency = "WaitingForDependency"
+)
+
+// Reasons of Outdated, and of a SandboxTemplate's conditions.
+const (
+	// ReasonSourcesChanged means that a Sandbox has yet to take up an edit of its sources.
+	ReasonSourcesChanged = "SourcesChanged"
+	// ReasonReplacementRequired means that all that is left to take up needs a new VM, which updates.replace does not allow.
+	ReasonReplacementRequired = "ReplacementRequired"
+	// ReasonRollingOut means that a template's followers are being updated.
+	ReasonRollingOut = "RollingOut"
+	// ReasonRolloutFailed means that a follower has stalled on a template's sources as they are now.
+	ReasonRolloutFailed = "RolloutFailed"
 )
 
 // ReasonConnected is the reason of AgentConnected when it is True.

@@ -8,7 +8,7 @@ import (
 // Machine describes the VM. An edit never restarts the guest: what KubeVirt cannot apply live waits for the next
 // start, and the RestartRequired condition says so.
 type Machine struct {
-	// A containerDisk image with cloud-init, such as quay.io/containerdisks/debian:12. Immutable.
+	// A containerDisk image with cloud-init, such as quay.io/containerdisks/debian:12. A change needs a new VM.
 	// +kubebuilder:validation:MaxLength=512
 	// +kubebuilder:validation:XValidation:rule="self.matches('^[A-Za-z0-9][-./:@_A-Za-z0-9]*$') && !self.contains('://')",message="write an image reference with no scheme or spaces, such as quay.io/containerdisks/debian:12"
 	// +optional
@@ -33,7 +33,7 @@ type Machine struct {
 	Memory *resource.Quantity `json:"memory,omitempty"`
 
 	// Makes the root persistent; this needs CDI. Without it, the root is reset whenever the VM stops or is evicted.
-	// Immutable.
+	// A change needs a new VM.
 	// +optional
 	Disk *Disk `json:"disk,omitempty"`
 
@@ -53,7 +53,7 @@ type Machine struct {
 	// +optional
 	Resources *Resources `json:"resources,omitempty"`
 
-	// The guest's CPU architecture. Default: the cluster's. Immutable.
+	// The guest's CPU architecture. Default: the cluster's. A change needs a new VM.
 	// +kubebuilder:validation:Enum=amd64;arm64
 	// +optional
 	Architecture string `json:"architecture,omitempty"`

@@ -13,12 +13,21 @@ import (
 // +kubebuilder:printcolumn:name="Ready",type=string,JSONPath=`.status.conditions[?(@.type=="Ready")].status`
 // +kubebuilder:printcolumn:name="Phase",type=string,JSONPath=`.status.phase`
 // +kubebuilder:printcolumn:name="Step",type=string,JSONPath=`.status.readiness.phase`
+// +kubebuilder:printcolumn:name="Outdated",type=string,JSONPath=`.status.conditions[?(@.type=="Outdated")].status`
+// +kubebuilder:printcolumn:name="RestartRequired",type=string,JSONPath=`.status.conditions[?(@.type=="RestartRequired")].status`
 // +kubebuilder:printcolumn:name="Message",type=string,JSONPath=`.status.conditions[?(@.type=="Settled")].message`
 // +kubebuilder:printcolumn:name="Age",type=date,JSONPath=`.metadata.creationTimestamp`
 // +kubebuilder:printcolumn:name="Progress",type=string,priority=1,JSONPath=`.status.progress`
 // +kubebuilder:printcolumn:name="IP",type=string,priority=1,JSONPath=`.status.ip`
 // +kubebuilder:printcolumn:name="VM",type=string,priority=1,JSONPath=`.status.virtualMachine`
 // +kubebuilder:validation:XValidation:rule="self.metadata.name.matches('^[a-z]([-a-z0-9]{0,61}[a-z0-9])?$')",message="metadata.name becomes the guest's hostname: use at most 63 lower-case letters, digits and '-', start with a letter, and do not end with '-'"
+// +kubebuilder:validation:XValidation:rule="oldSelf.?status.?neverStarted.orValue(false) || self.spec.?updates.?replace.orValue(”) == 'IfNeeded' || (has(self.spec.machine) && has(self.spec.machine.image) ? has(oldSelf.spec.machine) && has(oldSelf.spec.machine.image) && self.spec.machine.image == oldSelf.spec.machine.image : !(has(oldSelf.spec.machine) && has(oldSelf.spec.machine.image)))",fieldPath=".spec.machine.image",message="machine.image cannot be changed, added or removed once a guest may have run: set updates.replace: IfNeeded in this Sandbox to allow a new VM, which discards the root and keeps the claims in machine.volumes"
+// +kubebuilder:validation:XValidation:rule="oldSelf.?status.?neverStarted.orValue(false) || self.spec.?updates.?replace.orValue(”) == 'IfNeeded' || (has(self.spec.machine) && has(self.spec.machine.architecture) ? has(oldSelf.spec.machine) && has(oldSelf.spec.machine.architecture) && self.spec.machine.architecture == oldSelf.spec.machine.architecture : !(has(oldSelf.spec.machine) && has(oldSelf.spec.machine.architecture)))",fieldPath=".spec.machine.architecture",message="machine.architecture cannot be changed, added or removed once a guest may have run: set updates.replace: IfNeeded in this Sandbox to allow a new VM, which discards the root and keeps the claims in machine.volumes"
+// +kubebuilder:validation:XValidation:rule="oldSelf.?status.?neverStarted.orValue(false) || self.spec.?updates.?replace.orValue(”) == 'IfNeeded' || (self.spec.?machine.?disk.hasValue() ? oldSelf.spec.?machine.?disk.hasValue() && self.spec.machine.disk.?storageClassName.orValue(”) == oldSelf.spec.machine.disk.?storageClassName.orValue(”) && !string(self.spec.machine.disk.size).matches('[eE]') && quantity(string(self.spec.machine.disk.size)).compareTo(quantity(string(oldSelf.spec.machine.disk.size))) >= 0 : !oldSelf.spec.?machine.?disk.hasValue())",fieldPath=".spec.machine.disk",message="machine.disk cannot be changed, added or removed once a guest may have run: set updates.replace: IfNeeded in this Sandbox to allow a new VM, which discards the root and keeps the claims in machine.volumes"
+// +kubebuilder:validation:XValidation:rule="oldSelf.?status.?neverStarted.orValue(false) || !(has(self.spec.machine) && has(self.spec.machine.disk) && oldSelf.spec.?machine.?disk.hasValue() && self.spec.machine.disk.?storageClassName.orValue(”) == oldSelf.spec.machine.disk.?storageClassName.orValue(”) && !string(self.spec.machine.disk.size).matches('[eE]') && quantity(string(self.spec.machine.disk.size)).compareTo(quantity(string(oldSelf.spec.machine.disk.size))) > 0)",fieldPath=".spec.machine.disk",message="machine.disk.size cannot be raised once a guest may have run: add a claim to machine.volumes for more room"
+// +kubebuilder:validation:XValidation:rule="oldSelf.?status.?neverStarted.orValue(false) || self.spec.?updates.?replace.orValue(”) == 'IfNeeded' || (has(self.spec.agent) && has(self.spec.agent.mode) ? has(oldSelf.spec.agent) && has(oldSelf.spec.agent.mode) && self.spec.agent.mode == oldSelf.spec.agent.mode : !(has(oldSelf.spec.agent) && has(oldSelf.spec.agent.mode)))",fieldPath=".spec.agent",message="agent.mode cannot be changed, added or removed once a guest may have run: set updates.replace: IfNeeded in this Sandbox to allow a new VM, which discards the root and keeps the claims in machine.volumes"
+// +kubebuilder:validation:XValidation:rule="oldSelf.?status.?neverStarted.orValue(false) || self.spec.?updates.?replace.orValue(”) == 'IfNeeded' || (has(self.spec.userData) ? has(oldSelf.spec.userData) && self.spec.userData == oldSelf.spec.userData : !(has(oldSelf.spec.userData)))",fieldPath=".spec.userData",message="userData cannot be changed, added or removed once a guest may have run, because cloud-init runs it only once: put the change in recipe.steps, or set updates.replace: IfNeeded in this Sandbox to allow a new VM, which discards the root and keeps the claims in machine.volumes"
+// +kubebuilder:validation:XValidation:rule="oldSelf.?status.?neverStarted.orValue(false) || self.spec.?updates.?replace.orValue(”) == 'IfNeeded' || (has(self.spec.networkData) ? has(oldSelf.spec.networkData) && self.spec.networkData == oldSelf.spec.networkData : !(has(oldSelf.spec.networkData)))",fieldPath=".spec.networkData",message="networkData cannot be changed, added or removed once a guest may have run, because cloud-init applies it only once: set updates.replace: IfNeeded in this Sandbox to allow a new VM, which discards the root and keeps the claims in machine.volumes"
 type Sandbox struct {
 	metav1.TypeMeta   `json:",inline"`
 	metav1.ObjectMeta `json:"metadata,omitempty"`
@@ -45,19 +54,15 @@ type SandboxList struct {
 //
 // +kubebuilder:validation:XValidation:rule="has(self.templateRef) || self.?machine.?image.hasValue()",message="set machine.image (for example quay.io/containerdisks/debian:12) or templateRef"
 // +kubebuilder:validation:XValidation:rule="has(self.templateRef) ? has(oldSelf.templateRef) && self.templateRef.name == oldSelf.templateRef.name : !has(oldSelf.templateRef)",fieldPath=".templateRef",message="templateRef cannot be changed, added or removed: delete the Sandbox and create it again, or edit the template and change spec.revision"
-// +kubebuilder:validation:XValidation:rule="has(self.machine) && has(self.machine.image) ? has(oldSelf.machine) && has(oldSelf.machine.image) && self.machine.image == oldSelf.machine.image : !(has(oldSelf.machine) && has(oldSelf.machine.image))",fieldPath=".machine.image",message="machine.image cannot be changed, added or removed: delete the Sandbox and create it again; claims in machine.volumes keep their data"
-// +kubebuilder:validation:XValidation:rule="has(self.machine) && has(self.machine.architecture) ? has(oldSelf.machine) && has(oldSelf.machine.architecture) && self.machine.architecture == oldSelf.machine.architecture : !(has(oldSelf.machine) && has(oldSelf.machine.architecture))",fieldPath=".machine.architecture",message="machine.architecture cannot be changed, added or removed: delete the Sandbox and create it again"
-// +kubebuilder:validation:XValidation:rule="has(self.machine) && has(self.machine.disk) ? has(oldSelf.machine) && has(oldSelf.machine.disk) && (has(self.machine.disk.storageClassName) ? has(oldSelf.machine.disk.storageClassName) && self.machine.disk.storageClassName == oldSelf.machine.disk.storageClassName : !has(oldSelf.machine.disk.storageClassName)) && !string(self.machine.disk.size).matches('[eE]') && quantity(string(self.machine.disk.size)).compareTo(quantity(string(oldSelf.machine.disk.size))) == 0 : !oldSelf.?machine.?disk.hasValue()",fieldPath=".machine.disk",message="machine.disk cannot be changed, added or removed: add a claim to machine.volumes for more room, or delete the Sandbox and create it again"
-// +kubebuilder:validation:XValidation:rule="has(self.agent) && has(self.agent.mode) ? has(oldSelf.agent) && has(oldSelf.agent.mode) && self.agent.mode == oldSelf.agent.mode : !(has(oldSelf.agent) && has(oldSelf.agent.mode))",fieldPath=".agent",message="agent.mode cannot be changed, added or removed: delete the Sandbox and create it again"
-// +kubebuilder:validation:XValidation:rule="has(self.userData) ? has(oldSelf.userData) && self.userData == oldSelf.userData : !has(oldSelf.userData)",fieldPath=".userData",message="userData cannot be changed, added or removed, because cloud-init runs it only once: put the change in recipe.steps, or delete the Sandbox and create it again"
-// +kubebuilder:validation:XValidation:rule="has(self.networkData) ? has(oldSelf.networkData) && self.networkData == oldSelf.networkData : !has(oldSelf.networkData)",fieldPath=".networkData",message="networkData cannot be changed, added or removed, because cloud-init applies it only once: delete the Sandbox and create it again"
+// +kubebuilder:validation:XValidation:rule="!has(self.rollout)",fieldPath=".rollout",message="rollout is about all the followers of a template: move it to the SandboxTemplate"
 type SandboxSpec struct {
-	// A SandboxTemplate in this namespace, over which this spec is laid. It is read at creation and when revision
-	// changes; editing or deleting it does not touch this Sandbox. Immutable.
+	// A SandboxTemplate in this namespace, over which this spec is laid. It is read at creation, when revision
+	// changes, and as updates.sources says. Deleting it does not touch this Sandbox. Immutable.
 	// +optional
 	TemplateRef *LocalRef `json:"templateRef,omitempty"`
 
-	// Any text. Changing it reads the template, ConfigMaps and Secrets again, and resumes a failed recipe.
+	// Any text. Changing it reads the template, ConfigMaps and Secrets again, and resumes a failed recipe. A Pinned
+	// Sandbox then follows them for 30 s, so that one commit may reach the cluster in any order.
 	// +kubebuilder:validation:MaxLength=253
 	// +optional
 	Revision string `json:"revision,omitempty"`
@@ -65,6 +70,14 @@ type SandboxSpec struct {
 	// Running (the default) or Stopped. Stopping shuts the guest down, and discards its root unless machine.disk is set.
 	// +optional
 	PowerState PowerState `json:"powerState,omitempty"`
+
+	// Sandboxes of this namespace that must have been Ready before this one's own steps start. The guest can reach their
+	// network.ports by name, whatever its egress. It needs the Managed agent.
+	// +kubebuilder:validation:MaxItems=16
+	// +listType=map
+	// +listMapKey=name
+	// +optional
+	DependsOn []LocalRef `json:"dependsOn,omitempty"`
 
 	Blueprint `json:",inline"`
 }
@@ -86,15 +99,15 @@ type Blueprint struct {
 	// +optional
 	Machine *Machine `json:"machine,omitempty"`
 
-	// How Sandbar learns what happens in the guest. Immutable.
+	// How Sandbar learns what happens in the guest. A change needs a new VM.
 	// +optional
 	Agent *Agent `json:"agent,omitempty"`
 
-	// Your own cloud-init user-data, in any form that cloud-init takes. It runs before the recipe. Immutable.
+	// Your own cloud-init user-data, in any form that cloud-init takes. It runs before the recipe. A change needs a new VM.
 	// +optional
 	UserData *Document `json:"userData,omitempty"`
 
-	// A cloud-init network configuration. Default: DHCP. Immutable.
+	// A cloud-init network configuration. Default: DHCP. A change needs a new VM.
 	// +optional
 	NetworkData *Document `json:"networkData,omitempty"`
 
@@ -119,6 +132,14 @@ type Blueprint struct {
 	// When the Sandbox ends by itself. Default: never.
 	// +optional
 	Lifetime *Lifetime `json:"lifetime,omitempty"`
+
+	// What an edit of the template, a ConfigMap or a Secret does. A template's setting counts as the Sandbox last took it.
+	// +optional
+	Updates *Updates `json:"updates,omitempty"`
+
+	// How fast an edit reaches the followers. Only a template can set it.
+	// +optional
+	Rollout *Rollout `json:"rollout,omitempty"`
 }
 
 // Agent chooses the program in the guest that Sandbar polls.

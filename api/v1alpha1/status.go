@@ -10,7 +10,8 @@ type SandboxStatus struct {
 	ObservedGeneration int64 `json:"observedGeneration,omitempty"`
 
 	// Where the Sandbox is, in one word: Pending, PreparingImage, PreparingDisk, Starting, WaitingForSSH,
-	// WaitingForAgent, WaitingForUserData, Bootstrapping, Ready, Failed, Stopping, Stopped or Expired.
+	// WaitingForAgent, WaitingForUserData, WaitingForDependency, Bootstrapping, Ready, Failed, Stopping, Stopped or
+	// Expired.
 	// +optional
 	Phase Phase `json:"phase,omitempty"`
 
@@ -31,9 +32,17 @@ type SandboxStatus struct {
 	// +optional
 	VirtualMachine string `json:"virtualMachine,omitempty"`
 
-	// The VirtualMachine's UID. It changes only if someone deletes the VM, which also deletes a persistent root.
+	// The VirtualMachine's UID. It changes only if the VM is replaced or deleted, which also deletes a persistent root.
 	// +optional
 	VirtualMachineUID string `json:"virtualMachineUID,omitempty"`
+
+	// The VirtualMachine that this one took the place of, if any.
+	// +optional
+	Replaces string `json:"replaces,omitempty"`
+
+	// True while no guest can have run in this VM. Until then, the fields that need a new VM can be edited.
+	// +optional
+	NeverStarted bool `json:"neverStarted,omitempty"`
 
 	// The image that the VM boots, whether the spec or the template named it.
 	// +optional
@@ -67,6 +76,10 @@ type SandboxStatus struct {
 	// +optional
 	TemplateGeneration int64 `json:"templateGeneration,omitempty"`
 
+	// How the Sandbox stands with its sources. Absent for one that is Pinned and has taken up no change by itself.
+	// +optional
+	Update UpdateStatus `json:"update,omitzero"`
+
 	// How many times KubeVirt replaced the instance without being asked to. A reboot does not count.
 	// +optional
 	Restarts int32 `json:"restarts,omitempty"`
@@ -84,8 +97,8 @@ type SandboxStatus struct {
 	// +optional
 	Warnings []string `json:"warnings,omitempty"`
 
-	// When readiness.timeout began to count: at creation, the last spec edit or the loss of Ready. It is held back
-	// while a disk import runs.
+	// When readiness.timeout began to count: at creation, the last spec edit or update, or the loss of Ready. It is
+	// held back while a disk import runs, and does not count while a dependency is awaited.
 	// +optional
 	AttemptStartedAt *metav1.Time `json:"attemptStartedAt,omitempty"`
 
@@ -102,8 +115,8 @@ type SandboxStatus struct {
 	// +optional
 	ExpiresAt *metav1.Time `json:"expiresAt,omitempty"`
 
-	// Ready, Settled, Bootstrapped, MachineRunning and AgentConnected, and while they are true Reconciling, Stalled
-	// and RestartRequired.
+	// Ready, Settled, Bootstrapped, MachineRunning and AgentConnected, and while they are true Reconciling, Stalled,
+	// RestartRequired and Outdated.
 	// +listType=map
 	// +listMapKey=type
 	// +optional
@@ -211,17 +224,18 @@ type Phase string
 
 // The phases of a Sandbox.
 const (
-	PhasePending            Phase = "Pending"
-	PhasePreparingImage     Phase = "PreparingImage"
-	PhasePreparingDisk      Phase = "PreparingDisk"
-	PhaseStarting           Phase = "Starting"
-	PhaseWaitingForSSH      Phase = "WaitingForSSH"
-	PhaseWaitingForAgent    Phase = "WaitingForAgent"
-	PhaseWaitingForUserData Phase = "WaitingForUserData"
-	PhaseBootstrapping      Phase = "Bootstrapping"
-	PhaseReady              Phase = "Ready"
-	PhaseFailed             Phase = "Failed"
-	PhaseStopping           Phase = "Stopping"
-	PhaseStopped            Phase = "Stopped"
-	PhaseExpired            Phase = "Expired"
+	PhasePending              Phase = "Pending"
+	PhasePreparingImage       Phase = "PreparingImage"
+	PhasePreparingDisk        Phase = "PreparingDisk"
+	PhaseStarting             Phase = "Starting"
+	PhaseWaitingForSSH        Phase = "WaitingForSSH"
+	PhaseWaitingForAgent      Phase = "WaitingForAgent"
+	PhaseWaitingForUserData   Phase = "WaitingForUserData"
+	PhaseWaitingForDependency Phase = "WaitingForDependency"
+	PhaseBootstrapping        Phase = "Bootstrapping"
+	PhaseReady                Phase = "Ready"
+	PhaseFailed               Phase = "Failed"
+	PhaseStopping             Phase = "Stopping"
+	PhaseStopped              Phase = "Stopped"
+	PhaseExpired              Phase = "Expired"
 )

@@ -44,7 +44,8 @@ type KeyRef struct {
 	Key string `json:"key"`
 }
 
-// ValueSource is a value kept in another object. It is read at creation, and when the recipe or revision changes.
+// ValueSource is a value kept in another object. It is read at creation, when the recipe or revision changes, and
+// as updates.sources says.
 // +kubebuilder:validation:XValidation:rule="has(self.secretKeyRef) != has(self.configMapKeyRef)",message="set exactly one of secretKeyRef and configMapKeyRef"
 type ValueSource struct {
 	// A key of a Secret. Its value is redacted from status and events.
@@ -65,7 +66,7 @@ type Document struct {
 	// +optional
 	Value string `json:"value,omitempty"`
 
-	// Where to read it from, once, when the Sandbox is created.
+	// Where to read it from, once, when the VM is created.
 	// +optional
 	ValueFrom *ValueSource `json:"valueFrom,omitempty"`
 }

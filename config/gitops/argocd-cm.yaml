@@ -1,5 +1,5 @@
-# Teaches Argo CD when a Sandbox or a SandboxPool is healthy. This is a patch: applied whole, it would remove
-# Argo CD's other settings.
+# Teaches Argo CD when a Sandbox, a SandboxPool or a SandboxTemplate is healthy. This is a patch: applied whole, it
+# would remove Argo CD's other settings.
 #
 #   kubectl -n argocd patch configmap argocd-cm --type merge --patch-file config/gitops/argocd-cm.yaml
 apiVersion: v1
@@ -8,6 +8,9 @@ metadata:
   name: argocd-cm
 data:
   resource.customizations.health.sandbar.dev_Sandbox: &check |
+    if obj.kind == "SandboxTemplate" and obj.status == nil then
+      return {status = "Healthy", message = "No Sandbox has followed this template"}
+    end
     local status = obj.status or {}
     if status.observedGeneration ~= obj.metadata.generation then
       return {status = "Progressing", message = "Waiting for Sandbar to see this spec"}
@@ -26,3 +29,4 @@ data:
     end
     return {status = "Progressing", message = settled.message}
   resource.customizations.health.sandbar.dev_SandboxPool: *check
+  resource.customizations.health.sandbar.dev_SandboxTemplate: *check

@@ -8,9 +8,10 @@ rules:
   - ""
   resources:
   - configmaps
-  - pods/log
   verbs:
   - get
+  - list
+  - watch
 - apiGroups:
   - ""
   resources:
@@ -24,6 +25,12 @@ rules:
   verbs:
   - list
   - watch
+- apiGroups:
+  - ""
+  resources:
+  - pods/log
+  verbs:
+  - get
 - apiGroups:
   - ""
   resources:
@@ -85,6 +92,7 @@ rules:
   resources:
   - virtualmachineinstances
   verbs:
+  - get
   - list
   - watch
 - apiGroups:
@@ -125,6 +133,7 @@ rules:
   - sandboxes/status
   - sandboxpools/finalizers
   - sandboxpools/status
+  - sandboxtemplates/status
   verbs:
   - update
 - apiGroups:

@@ -28,6 +28,12 @@ spec:
     - jsonPath: .status.readiness.phase
       name: Step
       type: string
+    - jsonPath: .status.conditions[?(@.type=="Outdated")].status
+      name: Outdated
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="RestartRequired")].status
+      name: RestartRequired
+      type: string
     - jsonPath: .status.conditions[?(@.type=="Settled")].message
       name: Message
       type: string
@@ -74,7 +80,8 @@ spec:
             description: The machine, and what to do in it.
             properties:
               agent:
-                description: How Sandbar learns what happens in the guest. Immutable.
+                description: How Sandbar learns what happens in the guest. A change
+                  needs a new VM.
                 properties:
                   mode:
                     description: |-
@@ -86,6 +93,26 @@ spec:
                     - None
                     type: string
                 type: object
+              dependsOn:
+                description: |-
+                  Sandboxes of this namespace that must have been Ready before this one's own steps start. The guest can reach their
+                  network.ports by name, whatever its egress. It needs the Managed agent.
+                items:
+                  description: LocalRef names an object in the same namespace.
+                  properties:
+                    name:
+                      description: The object's name.
+                      maxLength: 253
+                      pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                      type: string
+                  required:
+                  - name
+                  type: object
+                maxItems: 16
+                type: array
+                x-kubernetes-list-map-keys:
+                - name
+                x-kubernetes-list-type: map
               lifetime:
                 description: 'When the Sandbox ends by itself. Default: never.'
                 properties:
@@ -114,7 +141,7 @@ spec:
                 properties:
                   architecture:
                     description: 'The guest''s CPU architecture. Default: the cluster''s.
-                      Immutable.'
+                      A change needs a new VM.'
                     enum:
                     - amd64
                     - arm64
@@ -128,7 +155,7 @@ spec:
                   disk:
                     description: |-
                       Makes the root persistent; this needs CDI. Without it, the root is reset whenever the VM stops or is evicted.
-                      Immutable.
+                      A change needs a new VM.
                     properties:
                       size:
                         anyOf:
@@ -178,7 +205,7 @@ spec:
                     x-kubernetes-list-type: map
                   image:
                     description: A containerDisk image with cloud-init, such as quay.io/containerdisks/debian:12.
-                      Immutable.
+                      A change needs a new VM.
                     maxLength: 512
                     type: string
                     x-kubernetes-validations:
@@ -829,7 +856,8 @@ spec:
                     type: boolean
                 type: object
               networkData:
-                description: 'A cloud-init network configuration. Default: DHCP. Immutable.'
+                description: 'A cloud-init network configuration. Default: DHCP. A
+                  change needs a new VM.'
                 properties:
                   value:
                     description: The text, at most 256 KiB.
@@ -837,8 +865,7 @@ spec:
                     minLength: 1
                     type: string
                   valueFrom:
-                    description: Where to read it from, once, when the Sandbox is
-                      created.
+                    description: Where to read it from, once, when the VM is created.
                     properties:
                       configMapKeyRef:
                         description: A key of a ConfigMap, in data or binaryData.
@@ -1626,10 +1653,30 @@ spec:
                   rule: '(has(self.steps) ? 1 : 0) + (has(self.script) ? 1 : 0) +
                     (has(self.scriptFrom) ? 1 : 0) <= 1'
               revision:
-                description: Any text. Changing it reads the template, ConfigMaps
-                  and Secrets again, and resumes a failed recipe.
+                description: |-
+                  Any text. Changing it reads the template, ConfigMaps and Secrets again, and resumes a failed recipe. A Pinned
+                  Sandbox then follows them for 30 s, so that one commit may reach the cluster in any order.
                 maxLength: 253
                 type: string
+              rollout:
+                description: How fast an edit reaches the followers. Only a template
+                  can set it.
+                properties:
+                  maxUnavailable:
+                    anyOf:
+                    - type: integer
+                    - type: string
+                    description: |-
+                      How many followers may be updating at once: a number, or a percentage of those that run, which is rounded down and
+                      is at least 1. Default: 25%.
+                    maxLength: 4
+                    x-kubernetes-int-or-string: true
+                    x-kubernetes-validations:
+                    - message: write a number from 1 to 1000 without quotes, or a
+                        percentage from 1% to 100%
+                      rule: 'type(self) == string ? self.matches(''^([1-9][0-9]?|100)%$'')
+                        : self >= 1 && self <= 1000'
+                type: object
               sshAuthorizedKeys:
                 description: Public keys that may log in as the image's default user,
                   one authorized_keys line each.
@@ -1646,8 +1693,8 @@ spec:
                 x-kubernetes-list-type: atomic
               templateRef:
                 description: |-
-                  A SandboxTemplate in this namespace, over which this spec is laid. It is read at creation and when revision
-                  changes; editing or deleting it does not touch this Sandbox. Immutable.
+                  A SandboxTemplate in this namespace, over which this spec is laid. It is read at creation, when revision
+                  changes, and as updates.sources says. Deleting it does not touch this Sandbox. Immutable.
                 properties:
                   name:
                     description: The object's name.
@@ -1657,9 +1704,30 @@ spec:
                 required:
                 - name
                 type: object
+              updates:
+                description: What an edit of the template, a ConfigMap or a Secret
+                  does. A template's setting counts as the Sandbox last took it.
+                properties:
+                  replace:
+                    description: |-
+                      Never (the default) or IfNeeded, with which a change of image, architecture, disk, agent, userData or networkData
+                      gives a new VM. That discards the root and keeps claims. A template's IfNeeded never discards a persistent root.
+                    enum:
+                    - Never
+                    - IfNeeded
+                    type: string
+                  sources:
+                    description: |-
+                      Pinned (the default) reads the template, ConfigMaps and Secrets again only when revision changes, and is Outdated
+                      until then. Follow takes up their edits by itself, as the template's rollout allows.
+                    enum:
+                    - Pinned
+                    - Follow
+                    type: string
+                type: object
               userData:
                 description: Your own cloud-init user-data, in any form that cloud-init
-                  takes. It runs before the recipe. Immutable.
+                  takes. It runs before the recipe. A change needs a new VM.
                 properties:
                   value:
                     description: The text, at most 256 KiB.
@@ -1667,8 +1735,7 @@ spec:
                     minLength: 1
                     type: string
                   valueFrom:
-                    description: Where to read it from, once, when the Sandbox is
-                      created.
+                    description: Where to read it from, once, when the VM is created.
                     properties:
                       configMapKeyRef:
                         description: A key of a ConfigMap, in data or binaryData.
@@ -1723,54 +1790,18 @@ spec:
                 Sandbox and create it again, or edit the template and change spec.revision'
               rule: 'has(self.templateRef) ? has(oldSelf.templateRef) && self.templateRef.name
                 == oldSelf.templateRef.name : !has(oldSelf.templateRef)'
-            - fieldPath: .machine.image
-              message: 'machine.image cannot be changed, added or removed: delete
-                the Sandbox and create it again; claims in machine.volumes keep their
-                data'
-              rule: 'has(self.machine) && has(self.machine.image) ? has(oldSelf.machine)
-                && has(oldSelf.machine.image) && self.machine.image == oldSelf.machine.image
-                : !(has(oldSelf.machine) && has(oldSelf.machine.image))'
-            - fieldPath: .machine.architecture
-              message: 'machine.architecture cannot be changed, added or removed:
-                delete the Sandbox and create it again'
-              rule: 'has(self.machine) && has(self.machine.architecture) ? has(oldSelf.machine)
-                && has(oldSelf.machine.architecture) && self.machine.architecture
-                == oldSelf.machine.architecture : !(has(oldSelf.machine) && has(oldSelf.machine.architecture))'
-            - fieldPath: .machine.disk
-              message: 'machine.disk cannot be changed, added or removed: add a claim
-                to machine.volumes for more room, or delete the Sandbox and create
-                it again'
-              rule: 'has(self.machine) && has(self.machine.disk) ? has(oldSelf.machine)
-                && has(oldSelf.machine.disk) && (has(self.machine.disk.storageClassName)
-                ? has(oldSelf.machine.disk.storageClassName) && self.machine.disk.storageClassName
-                == oldSelf.machine.disk.storageClassName : !has(oldSelf.machine.disk.storageClassName))
-                && !string(self.machine.disk.size).matches(''[eE]'') && quantity(string(self.machine.disk.size)).compareTo(quantity(string(oldSelf.machine.disk.size)))
-                == 0 : !oldSelf.?machine.?disk.hasValue()'
-            - fieldPath: .agent
-              message: 'agent.mode cannot be changed, added or removed: delete the
-                Sandbox and create it again'
-              rule: 'has(self.agent) && has(self.agent.mode) ? has(oldSelf.agent)
-                && has(oldSelf.agent.mode) && self.agent.mode == oldSelf.agent.mode
-                : !(has(oldSelf.agent) && has(oldSelf.agent.mode))'
-            - fieldPath: .userData
-              message: 'userData cannot be changed, added or removed, because cloud-init
-                runs it only once: put the change in recipe.steps, or delete the Sandbox
-                and create it again'
-              rule: 'has(self.userData) ? has(oldSelf.userData) && self.userData ==
-                oldSelf.userData : !has(oldSelf.userData)'
-            - fieldPath: .networkData
-              message: 'networkData cannot be changed, added or removed, because cloud-init
-                applies it only once: delete the Sandbox and create it again'
-              rule: 'has(self.networkData) ? has(oldSelf.networkData) && self.networkData
-                == oldSelf.networkData : !has(oldSelf.networkData)'
+            - fieldPath: .rollout
+              message: 'rollout is about all the followers of a template: move it
+                to the SandboxTemplate'
+              rule: '!has(self.rollout)'
           status:
             default: {}
             description: What Sandbar last observed.
             properties:
               attemptStartedAt:
                 description: |-
-                  When readiness.timeout began to count: at creation, the last spec edit or the loss of Ready. It is held back
-                  while a disk import runs.
+                  When readiness.timeout began to count: at creation, the last spec edit or update, or the loss of Ready. It is
+                  held back while a disk import runs, and does not count while a dependency is awaited.
                 format: date-time
                 type: string
               coldStartReason:
@@ -1778,8 +1809,8 @@ spec:
                 type: string
               conditions:
                 description: |-
-                  Ready, Settled, Bootstrapped, MachineRunning and AgentConnected, and while they are true Reconciling, Stalled
-                  and RestartRequired.
+                  Ready, Settled, Bootstrapped, MachineRunning and AgentConnected, and while they are true Reconciling, Stalled,
+                  RestartRequired and Outdated.
                 items:
                   description: Condition contains details for one aspect of the current
                     state of this API Resource.
@@ -1900,6 +1931,10 @@ spec:
                 - message
                 - reason
                 type: object
+              neverStarted:
+                description: True while no guest can have run in this VM. Until then,
+                  the fields that need a new VM can be edited.
+                type: boolean
               observedGeneration:
                 default: -1
                 description: The generation that this status describes; -1 until the
@@ -1909,7 +1944,8 @@ spec:
               phase:
                 description: |-
                   Where the Sandbox is, in one word: Pending, PreparingImage, PreparingDisk, Starting, WaitingForSSH,
-                  WaitingForAgent, WaitingForUserData, Bootstrapping, Ready, Failed, Stopping, Stopped or Expired.
+                  WaitingForAgent, WaitingForUserData, WaitingForDependency, Bootstrapping, Ready, Failed, Stopping, Stopped or
+                  Expired.
                 type: string
               pool:
                 description: The SandboxPool that the VM was taken from. Empty after
@@ -1943,6 +1979,10 @@ spec:
                     format: date-time
                     type: string
                 type: object
+              replaces:
+                description: The VirtualMachine that this one took the place of, if
+                  any.
+                type: string
               restarts:
                 description: How many times KubeVirt replaced the instance without
                   being asked to. A reboot does not count.
@@ -2007,6 +2047,32 @@ spec:
                   type: object
                 type: array
                 x-kubernetes-list-type: atomic
+              update:
+                description: How the Sandbox stands with its sources. Absent for one
+                  that is Pinned and has taken up no change by itself.
+                properties:
+                  count:
+                    description: How many times it has taken up an edit of its sources,
+                      a new VM or a change of its dependencies.
+                    format: int64
+                    type: integer
+                  follows:
+                    description: Whether updates.sources is Follow, in the Sandbox
+                      or in its template as it last took that.
+                    type: boolean
+                  inProgress:
+                    description: True from the last of those, or from its creation,
+                      until it has settled.
+                    type: boolean
+                  refused:
+                    description: The version of its sources that it cannot take up.
+                      The conditions say why.
+                    type: string
+                  wasFailing:
+                    description: True if it was already failing when it last took
+                      up an edit of its template's sources. It then halts no rollout.
+                    type: boolean
+                type: object
               userDataRan:
                 description: 'The agent''s userdata_ran: the user-data, and the recipe
                   if there is one, have completed on this disk.'
@@ -2016,8 +2082,8 @@ spec:
                   holds its user-data and keys.
                 type: string
               virtualMachineUID:
-                description: The VirtualMachine's UID. It changes only if someone
-                  deletes the VM, which also deletes a persistent root.
+                description: The VirtualMachine's UID. It changes only if the VM is
+                  replaced or deleted, which also deletes a persistent root.
                 type: string
               warnings:
                 description: What is suspect but no failure, in a few short lines.
@@ -2033,6 +2099,64 @@ spec:
         - message: 'metadata.name becomes the guest''s hostname: use at most 63 lower-case
             letters, digits and ''-'', start with a letter, and do not end with ''-'''
           rule: self.metadata.name.matches('^[a-z]([-a-z0-9]{0,61}[a-z0-9])?$')
+        - fieldPath: .spec.machine.image
+          message: 'machine.image cannot be changed, added or removed once a guest
+            may have run: set updates.replace: IfNeeded in this Sandbox to allow a
+            new VM, which discards the root and keeps the claims in machine.volumes'
+          rule: 'oldSelf.?status.?neverStarted.orValue(false) || self.spec.?updates.?replace.orValue(”)
+            == ''IfNeeded'' || (has(self.spec.machine) && has(self.spec.machine.image)
+            ? has(oldSelf.spec.machine) && has(oldSelf.spec.machine.image) && self.spec.machine.image
+            == oldSelf.spec.machine.image : !(has(oldSelf.spec.machine) && has(oldSelf.spec.machine.image)))'
+        - fieldPath: .spec.machine.architecture
+          message: 'machine.architecture cannot be changed, added or removed once
+            a guest may have run: set updates.replace: IfNeeded in this Sandbox to
+            allow a new VM, which discards the root and keeps the claims in machine.volumes'
+          rule: 'oldSelf.?status.?neverStarted.orValue(false) || self.spec.?updates.?replace.orValue(”)
+            == ''IfNeeded'' || (has(self.spec.machine) && has(self.spec.machine.architecture)
+            ? has(oldSelf.spec.machine) && has(oldSelf.spec.machine.architecture)
+            && self.spec.machine.architecture == oldSelf.spec.machine.architecture
+            : !(has(oldSelf.spec.machine) && has(oldSelf.spec.machine.architecture)))'
+        - fieldPath: .spec.machine.disk
+          message: 'machine.disk cannot be changed, added or removed once a guest
+            may have run: set updates.replace: IfNeeded in this Sandbox to allow a
+            new VM, which discards the root and keeps the claims in machine.volumes'
+          rule: 'oldSelf.?status.?neverStarted.orValue(false) || self.spec.?updates.?replace.orValue(”)
+            == ''IfNeeded'' || (self.spec.?machine.?disk.hasValue() ? oldSelf.spec.?machine.?disk.hasValue()
+            && self.spec.machine.disk.?storageClassName.orValue(”) == oldSelf.spec.machine.disk.?storageClassName.orValue(”)
+            && !string(self.spec.machine.disk.size).matches(''[eE]'') && quantity(string(self.spec.machine.disk.size)).compareTo(quantity(string(oldSelf.spec.machine.disk.size)))
+            >= 0 : !oldSelf.spec.?machine.?disk.hasValue())'
+        - fieldPath: .spec.machine.disk
+          message: 'machine.disk.size cannot be raised once a guest may have run:
+            add a claim to machine.volumes for more room'
+          rule: oldSelf.?status.?neverStarted.orValue(false) || !(has(self.spec.machine)
+            && has(self.spec.machine.disk) && oldSelf.spec.?machine.?disk.hasValue()
+            && self.spec.machine.disk.?storageClassName.orValue(”) == oldSelf.spec.machine.disk.?storageClassName.orValue(”)
+            && !string(self.spec.machine.disk.size).matches('[eE]') && quantity(string(self.spec.machine.disk.size)).compareTo(quantity(string(oldSelf.spec.machine.disk.size)))
+            > 0)
+        - fieldPath: .spec.agent
+          message: 'agent.mode cannot be changed, added or removed once a guest may
+            have run: set updates.replace: IfNeeded in this Sandbox to allow a new
+            VM, which discards the root and keeps the claims in machine.volumes'
+          rule: 'oldSelf.?status.?neverStarted.orValue(false) || self.spec.?updates.?replace.orValue(”)
+            == ''IfNeeded'' || (has(self.spec.agent) && has(self.spec.agent.mode)
+            ? has(oldSelf.spec.agent) && has(oldSelf.spec.agent.mode) && self.spec.agent.mode
+            == oldSelf.spec.agent.mode : !(has(oldSelf.spec.agent) && has(oldSelf.spec.agent.mode)))'
+        - fieldPath: .spec.userData
+          message: 'userData cannot be changed, added or removed once a guest may
+            have run, because cloud-init runs it only once: put the change in recipe.steps,
+            or set updates.replace: IfNeeded in this Sandbox to allow a new VM, which
+            discards the root and keeps the claims in machine.volumes'
+          rule: 'oldSelf.?status.?neverStarted.orValue(false) || self.spec.?updates.?replace.orValue(”)
+            == ''IfNeeded'' || (has(self.spec.userData) ? has(oldSelf.spec.userData)
+            && self.spec.userData == oldSelf.spec.userData : !(has(oldSelf.spec.userData)))'
+        - fieldPath: .spec.networkData
+          message: 'networkData cannot be changed, added or removed once a guest may
+            have run, because cloud-init applies it only once: set updates.replace:
+            IfNeeded in this Sandbox to allow a new VM, which discards the root and
+            keeps the claims in machine.volumes'
+          rule: 'oldSelf.?status.?neverStarted.orValue(false) || self.spec.?updates.?replace.orValue(”)
+            == ''IfNeeded'' || (has(self.spec.networkData) ? has(oldSelf.spec.networkData)
+            && self.spec.networkData == oldSelf.spec.networkData : !(has(oldSelf.spec.networkData)))'
     served: true
     storage: true
     subresources:

@@ -22,6 +22,15 @@ spec:
     - jsonPath: .spec.machine.image
       name: Image
       type: string
+    - jsonPath: .status.followers
+      name: Followers
+      type: integer
+    - jsonPath: .status.updatedFollowers
+      name: Updated
+      type: integer
+    - jsonPath: .status.conditions[?(@.type=="Settled")].message
+      name: Message
+      type: string
     - jsonPath: .metadata.creationTimestamp
       name: Age
       type: date
@@ -51,11 +60,12 @@ spec:
             type: object
           spec:
             description: |-
-              What Sandboxes of this template start from. Every field can be edited; a running Sandbox follows only when its
-              revision changes, and keeps its immutable fields.
+              What Sandboxes of this template start from. Every field can be edited; updates says what that does to a Sandbox
+              that exists.
             properties:
               agent:
-                description: How Sandbar learns what happens in the guest. Immutable.
+                description: How Sandbar learns what happens in the guest. A change
+                  needs a new VM.
                 properties:
                   mode:
                     description: |-
@@ -95,7 +105,7 @@ spec:
                 properties:
                   architecture:
                     description: 'The guest''s CPU architecture. Default: the cluster''s.
-                      Immutable.'
+                      A change needs a new VM.'
                     enum:
                     - amd64
                     - arm64
@@ -109,7 +119,7 @@ spec:
                   disk:
                     description: |-
                       Makes the root persistent; this needs CDI. Without it, the root is reset whenever the VM stops or is evicted.
-                      Immutable.
+                      A change needs a new VM.
                     properties:
                       size:
                         anyOf:
@@ -159,7 +169,7 @@ spec:
                     x-kubernetes-list-type: map
                   image:
                     description: A containerDisk image with cloud-init, such as quay.io/containerdisks/debian:12.
-                      Immutable.
+                      A change needs a new VM.
                     maxLength: 512
                     type: string
                     x-kubernetes-validations:
@@ -810,7 +820,8 @@ spec:
                     type: boolean
                 type: object
               networkData:
-                description: 'A cloud-init network configuration. Default: DHCP. Immutable.'
+                description: 'A cloud-init network configuration. Default: DHCP. A
+                  change needs a new VM.'
                 properties:
                   value:
                     description: The text, at most 256 KiB.
@@ -818,8 +829,7 @@ spec:
                     minLength: 1
                     type: string
                   valueFrom:
-                    description: Where to read it from, once, when the Sandbox is
-                      created.
+                    description: Where to read it from, once, when the VM is created.
                     properties:
                       configMapKeyRef:
                         description: A key of a ConfigMap, in data or binaryData.
@@ -1599,6 +1609,25 @@ spec:
                     can be one of the steps, as {name: setup, run: ...}'
                   rule: '(has(self.steps) ? 1 : 0) + (has(self.script) ? 1 : 0) +
                     (has(self.scriptFrom) ? 1 : 0) <= 1'
+              rollout:
+                description: How fast an edit reaches the followers. Only a template
+                  can set it.
+                properties:
+                  maxUnavailable:
+                    anyOf:
+                    - type: integer
+                    - type: string
+                    description: |-
+                      How many followers may be updating at once: a number, or a percentage of those that run, which is rounded down and
+                      is at least 1. Default: 25%.
+                    maxLength: 4
+                    x-kubernetes-int-or-string: true
+                    x-kubernetes-validations:
+                    - message: write a number from 1 to 1000 without quotes, or a
+                        percentage from 1% to 100%
+                      rule: 'type(self) == string ? self.matches(''^([1-9][0-9]?|100)%$'')
+                        : self >= 1 && self <= 1000'
+                type: object
               sshAuthorizedKeys:
                 description: Public keys that may log in as the image's default user,
                   one authorized_keys line each.
@@ -1613,9 +1642,30 @@ spec:
                 maxItems: 64
                 type: array
                 x-kubernetes-list-type: atomic
+              updates:
+                description: What an edit of the template, a ConfigMap or a Secret
+                  does. A template's setting counts as the Sandbox last took it.
+                properties:
+                  replace:
+                    description: |-
+                      Never (the default) or IfNeeded, with which a change of image, architecture, disk, agent, userData or networkData
+                      gives a new VM. That discards the root and keeps claims. A template's IfNeeded never discards a persistent root.
+                    enum:
+                    - Never
+                    - IfNeeded
+                    type: string
+                  sources:
+                    description: |-
+                      Pinned (the default) reads the template, ConfigMaps and Secrets again only when revision changes, and is Outdated
+                      until then. Follow takes up their edits by itself, as the template's rollout allows.
+                    enum:
+                    - Pinned
+                    - Follow
+                    type: string
+                type: object
               userData:
                 description: Your own cloud-init user-data, in any form that cloud-init
-                  takes. It runs before the recipe. Immutable.
+                  takes. It runs before the recipe. A change needs a new VM.
                 properties:
                   value:
                     description: The text, at most 256 KiB.
@@ -1623,8 +1673,7 @@ spec:
                     minLength: 1
                     type: string
                   valueFrom:
-                    description: Where to read it from, once, when the Sandbox is
-                      created.
+                    description: Where to read it from, once, when the VM is created.
                     properties:
                       configMapKeyRef:
                         description: A key of a ConfigMap, in data or binaryData.
@@ -1670,9 +1719,119 @@ spec:
                 - message: set exactly one of value and valueFrom
                   rule: has(self.value) != has(self.valueFrom)
             type: object
+          status:
+            description: How far the followers are. It is absent until the template
+              has had one, so that nothing waits for it.
+            properties:
+              conditions:
+                description: Ready and Settled, and while they are true Reconciling
+                  and Stalled.
+                items:
+                  description: Condition contains details for one aspect of the current
+                    state of this API Resource.
+                  properties:
+                    lastTransitionTime:
+                      description: |-
+                        lastTransitionTime is the last time the condition transitioned from one status to another.
+                        This should be when the underlying condition changed.  If that is not known, then using the time when the API field changed is acceptable.
+                      format: date-time
+                      type: string
+                    message:
+                      description: |-
+                        message is a human readable message indicating details about the transition.
+                        This may be an empty string.
+                      maxLength: 32768
+                      type: string
+                    observedGeneration:
+                      description: |-
+                        observedGeneration represents the .metadata.generation that the condition was set based upon.
+                        For instance, if .metadata.generation is currently 12, but the .status.conditions[x].observedGeneration is 9, the condition is out of date
+                        with respect to the current state of the instance.
+                      format: int64
+                      minimum: 0
+                      type: integer
+                    reason:
+                      description: |-
+                        reason contains a programmatic identifier indicating the reason for the condition's last transition.
+                        Producers of specific condition types may define expected values and meanings for this field,
+                        and whether the values are considered a guaranteed API.
+                        The value should be a CamelCase string.
+                        This field may not be empty.
+                      maxLength: 1024
+                      minLength: 1
+                      pattern: ^[A-Za-z]([A-Za-z0-9_,:]*[A-Za-z0-9_])?$
+                      type: string
+                    status:
+                      description: status of the condition, one of True, False, Unknown.
+                      enum:
+                      - "True"
+                      - "False"
+                      - Unknown
+                      type: string
+                    type:
+                      description: type of condition in CamelCase or in foo.example.com/CamelCase.
+                      maxLength: 316
+                      pattern: ^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?(([A-Za-z0-9][-A-Za-z0-9_.]*)?[A-Za-z0-9])$
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              followers:
+                description: How many Sandboxes of this template have updates.sources
+                  Follow.
+                format: int32
+                type: integer
+              observedGeneration:
+                description: The generation that this status describes.
+                format: int64
+                type: integer
+              rollout:
+                description: The rollout, while there is one.
+                properties:
+                  proven:
+                    description: The version of the sources on which a first follower
+                      has become Ready.
+                    type: string
+                  updating:
+                    description: The followers whose turn has come, until each is
+                      Ready on the current sources.
+                    items:
+                      description: UpdatingFollower is a follower that a rollout has
+                        taken.
+                      properties:
+                        name:
+                          description: The Sandbox's name.
+                          type: string
+                        sources:
+                          description: The version of the sources that it may take
+                            up. It comes from their resource versions, and not from
+                            their values.
+                          type: string
+                      required:
+                      - name
+                      - sources
+                      type: object
+                    type: array
+                    x-kubernetes-list-type: atomic
+                type: object
+              updatedFollowers:
+                description: How many of them have taken up the template, and the
+                  ConfigMaps and Secrets that it reads, as they are now.
+                format: int32
+                type: integer
+            type: object
         required:
         - spec
         type: object
     served: true
     storage: true
-    subresources: {}
+    subresources:
+      status: {}

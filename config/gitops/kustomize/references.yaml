@@ -28,6 +28,10 @@ nameReference:
   group: sandbar.dev
   fieldSpecs:
   - {group: sandbar.dev, path: spec/templateRef/name}
+- kind: Sandbox
+  group: sandbar.dev
+  fieldSpecs:
+  - {group: sandbar.dev, path: spec/dependsOn/name}
 - kind: StorageClass
   group: storage.k8s.io
   fieldSpecs:
