@@ -43,7 +43,7 @@ func Strip(object any) {
 	case *v1alpha1.Sandbox:
 		object.Annotations = nil // kubectl keeps a second copy of the spec there
 	case *v1alpha1.SandboxTemplate:
-		object.Annotations, object.Spec = nil, v1alpha1.Blueprint{} // it is only watched, and is read past the cache
+		object.Annotations, object.Spec = nil, v1alpha1.Blueprint{} // the spec is read past the cache
 	case *networkingv1.NetworkPolicy:
 		// The rules are large, and most VMs have the same.
 		rules := intern.Value(networkingv1.NetworkPolicySpec{Ingress: object.Spec.Ingress, Egress: object.Spec.Egress})

@@ -45,6 +45,7 @@ import (
 const (
 	sandboxWorkers   = 16
 	poolWorkers      = 8
+	templateWorkers  = 4
 	kubeVirtInterval = 2 * time.Second
 )
 
@@ -71,7 +72,7 @@ func NewManager(ctx context.Context, config *rest.Config, base manager.Options, 
 			return nil, err
 		}
 	}
-	sandboxes, pools := &waker{started: make(chan struct{})}, &waker{started: make(chan struct{})}
+	sandboxes, pools, templates := newWaker(), newWaker(), newWaker()
 	core, err := corev1client.NewForConfigAndClient(config, mgr.GetHTTPClient())
 	if err != nil {
 		return nil, err
@@ -81,11 +82,12 @@ func NewManager(ctx context.Context, config *rest.Config, base manager.Options, 
 		Settings: plan.Settings{AgentImage: options.AgentImage, UserDataLimit: options.UserDataLimit, Cluster: cluster},
 		Cache:    mgr.GetCache(), Live: mgr.GetAPIReader(), Writer: mgr.GetClient(), Events: mgr.GetEventRecorder("sandbar"),
 		Poller: poller, Clock: clock.RealClock{}, NewUID: uuid.NewUUID, Creating: keymutex.NewHashed(256),
-		WakeSandbox: sandboxes.wake, WakePool: pools.wake,
+		WakeSandbox: sandboxes.wake, WakePool: pools.wake, WakeTemplate: templates.wake,
 	})
 	return mgr, errors.Join(
 		mgr.Add(poller),
-		c.register(ctx, mgr, sandboxes, pools),
+		c.register(ctx, mgr, sandboxes, pools, templates),
+		c.watchSources(mgr, options.Namespaces),
 		metrics.Register(ctrlmetrics.Registry, gauges{cache: mgr.GetCache(), elected: mgr.Elected()}),
 	)
 }
@@ -96,6 +98,8 @@ type waker struct {
 	queue   workQueue
 }
 
+func newWaker() *waker { return &waker{started: make(chan struct{})} }
+
 // Start implements source.Source.
 func (w *waker) Start(_ context.Context, queue workQueue) error {
 	w.queue = queue
@@ -105,7 +109,7 @@ func (w *waker) Start(_ context.Context, queue workQueue) error {
 
 func (w *waker) String() string { return "guests and watched objects" }
 
-// wake waits only in the moment when one controller has started and the other has not.
+// wake waits only in the moment when one controller has started and another has not.
 func (w *waker) wake(key types.NamespacedName, after time.Duration) {
 	<-w.started
 	w.queue.AddAfter(reconcile.Request{NamespacedName: key}, after)
@@ -118,8 +122,8 @@ func controllerOptions(workers int) controller.Options {
 	}
 }
 
-// register has one controller hold the watches of both, since Changed can wake either.
-func (c *Controllers) register(ctx context.Context, mgr manager.Manager, sandboxes, pools *waker) error {
+// register has one controller hold the watches of all, since Changed can wake any.
+func (c *Controllers) register(ctx context.Context, mgr manager.Manager, sandboxes, pools, templates *waker) error {
 	options := controllerOptions(sandboxWorkers)
 	options.NewQueue = newReadyFirst(mgr.GetLogger(), func(key types.NamespacedName) bool { return saysReady(ctx, mgr.GetCache(), key) })
 	watcher, err := builder.ControllerManagedBy(mgr).Named("sandbox").WatchesRawSource(sandboxes).WithOptions(options).Build(c.Sandbox)
@@ -145,6 +149,7 @@ func (c *Controllers) register(ctx context.Context, mgr manager.Manager, sandbox
 	}
 	return errors.Join(
 		builder.ControllerManagedBy(mgr).Named("sandboxpool").WatchesRawSource(pools).WithOptions(controllerOptions(poolWorkers)).Complete(c.Pool),
+		builder.ControllerManagedBy(mgr).Named("sandboxtemplate").WatchesRawSource(templates).WithOptions(controllerOptions(templateWorkers)).Complete(c.Template),
 		watch(&v1alpha1.Sandbox{}, &v1alpha1.SandboxPool{}, &v1alpha1.SandboxTemplate{}, shared.SecretMetadata(), &corev1.Service{}, &networkingv1.NetworkPolicy{}),
 		onceKubeVirtIsInstalled(mgr, func() error {
 			defer c.manager.KubeVirt.Store(true)

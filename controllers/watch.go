@@ -2,32 +2,38 @@ package controllers
 
 import (
 	"context"
+	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 	networkingv1 "k8s.io/api/networking/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"sandbar.dev/sandbar/api/v1alpha1"
 	"sandbar.dev/sandbar/controllers/pool"
 	"sandbar.dev/sandbar/controllers/sandbox"
 	"sandbar.dev/sandbar/controllers/shared"
+	"sandbar.dev/sandbar/controllers/template"
 	virtv1 "sandbar.dev/sandbar/internal/kubevirt"
 	"sandbar.dev/sandbar/internal/machine"
+	"sandbar.dev/sandbar/internal/plan"
+	"sandbar.dev/sandbar/internal/resolve"
 	"sandbar.dev/sandbar/internal/status"
 )
 
 // Controllers are the reconcilers of one manager, and the rules for whom a change wakes.
 type Controllers struct {
-	Sandbox *sandbox.Reconciler
-	Pool    *pool.Reconciler
-	manager *shared.Manager
+	Sandbox  *sandbox.Reconciler
+	Pool     *pool.Reconciler
+	Template *template.Reconciler
+	manager  *shared.Manager
 }
 
 // New returns controllers that reach the world through manager. NewManager connects them to a real cluster.
 func New(manager *shared.Manager) *Controllers {
-	return &Controllers{Sandbox: sandbox.New(manager), Pool: pool.New(manager), manager: manager}
+	return &Controllers{Sandbox: sandbox.New(manager), Pool: pool.New(manager), Template: template.New(manager), manager: manager}
 }
 
 // Changed is told of each change in the cache. before is nil for an object that is new, and after for one that is gone.
@@ -41,6 +47,8 @@ func (c *Controllers) Changed(ctx context.Context, before, after client.Object) 
 	case *v1alpha1.Sandbox:
 		c.Sandbox.See(object, gone)
 		c.manager.WakeSandbox(key, 0)
+		c.wakeDependents(ctx, key)
+		c.wakeFollowed(before, after)
 		return
 	case *v1alpha1.SandboxPool:
 		if gone || before == nil || before.GetGeneration() != object.Generation || before.GetUID() != object.UID {
@@ -48,7 +56,7 @@ func (c *Controllers) Changed(ctx context.Context, before, after client.Object) 
 		}
 		return
 	case *v1alpha1.SandboxTemplate:
-		c.wakeUsersOf(ctx, key)
+		c.templateChanged(ctx, before, object, gone)
 		return
 	case *virtv1.VirtualMachineInstance:
 		if gone {
@@ -64,9 +72,9 @@ func (c *Controllers) Changed(ctx context.Context, before, after client.Object) 
 			c.manager.Terminations.Delete(key)
 		}
 	case *metav1.PartialObjectMetadata:
-		if gone {
-			c.manager.ForgetSecret(key)
-		}
+		c.secretChanged(object, gone)
+	case *corev1.Service:
+		c.wakeDependents(ctx, key)
 	case *networkingv1.NetworkPolicy:
 		if key.Name == machine.DefaultDenyName {
 			c.wakeNamespace(ctx, key.Namespace)
@@ -75,6 +83,50 @@ func (c *Controllers) Changed(ctx context.Context, before, after client.Object) 
 	c.wakeOwner(object)
 	if before != nil && !gone { // its owner may have changed
 		c.wakeOwner(before)
+	}
+}
+
+// SourceChanged is told of each change of a ConfigMap or Secret.
+func (c *Controllers) SourceChanged(kind string, object metav1.Object, gone bool) {
+	version := machine.VersionOf(object)
+	if gone {
+		version = ""
+	}
+	c.manager.SourceChanged(object.GetNamespace(), resolve.Object{Kind: kind, Name: object.GetName()}, version)
+}
+
+// secretChanged is for a VM's Secret, which a recipe can refer to as to any other.
+func (c *Controllers) secretChanged(secret client.Object, gone bool) {
+	if c.SourceChanged(resolve.KindSecret, secret, gone); gone {
+		c.manager.ForgetSecret(client.ObjectKeyFromObject(secret))
+	}
+}
+
+// templateChanged wakes, for a new status, only the followers whose turn has changed.
+func (c *Controllers) templateChanged(ctx context.Context, before client.Object, object *v1alpha1.SandboxTemplate, gone bool) {
+	key := client.ObjectKeyFromObject(object)
+	if gone || before == nil || machine.VersionOf(before) != machine.VersionOf(object) {
+		c.SourceChanged(resolve.KindTemplate, object, gone)
+		c.manager.WakeTemplate(key, 0)
+		c.wakeUsersOf(ctx, key)
+		return
+	}
+	turns := func(template *v1alpha1.SandboxTemplate) []v1alpha1.UpdatingFollower {
+		return ptr.Deref(template.Status.Rollout, v1alpha1.RolloutStatus{}).Updating
+	}
+	for _, turn := range turns(object) {
+		if !slices.Contains(turns(before.(*v1alpha1.SandboxTemplate)), turn) {
+			c.manager.WakeSandbox(types.NamespacedName{Namespace: key.Namespace, Name: turn.Name}, 0)
+		}
+	}
+	c.manager.WakeTemplate(key, 0) // another leader may have written it
+}
+
+func (c *Controllers) wakeFollowed(versions ...client.Object) {
+	for _, version := range versions {
+		if sandbox, exists := version.(*v1alpha1.Sandbox); exists && plan.IsFollower(sandbox) {
+			c.manager.WakeTemplate(types.NamespacedName{Namespace: sandbox.Namespace, Name: sandbox.Spec.TemplateRef.Name}, 0)
+		}
 	}
 }
 
@@ -116,6 +168,14 @@ func (c *Controllers) wakeNamespace(ctx context.Context, namespace string) {
 	_ = c.manager.Cache.List(ctx, secrets, client.InNamespace(namespace))
 	for i := range secrets.Items {
 		c.wakeOwner(&secrets.Items[i])
+	}
+}
+
+func (c *Controllers) wakeDependents(ctx context.Context, dependency types.NamespacedName) {
+	var sandboxes v1alpha1.SandboxList
+	_ = c.manager.Cache.List(ctx, &sandboxes, client.InNamespace(dependency.Namespace), client.MatchingFields{shared.ByDependency: dependency.Name}, client.UnsafeDisableDeepCopy)
+	for i := range sandboxes.Items {
+		c.manager.WakeSandbox(client.ObjectKeyFromObject(&sandboxes.Items[i]), 0)
 	}
 }
 

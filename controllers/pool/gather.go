@@ -20,11 +20,14 @@ func (r *Reconciler) gather(ctx context.Context, pool *v1alpha1.SandboxPool, mem
 	if !p.KubeVirt {
 		return p
 	}
+	// The pool goes by what it reads below, and only needs to be woken.
+	_, unwatched := r.manager.Fingerprints(ctx, shared.Watcher{Kind: shared.PoolWatcher, NamespacedName: key}, &pool.Spec.TemplateRef, nil, false)
 	// New spares are built from the very values that are hashed.
 	sources := r.manager.Sources(pool.Namespace)
 	sources.ReadFor(ctx, p.Request(pool.Name))
 	sources.HashTemplate()
 	p.Sources = sources.Sources
+	p.Sources.Problem = cmp.Or(unwatched, sources.Problem)
 
 	var secrets []*plan.Secret
 	secrets, p.Unreadable = r.secrets(ctx, r.manager.Live, key)

@@ -29,6 +29,7 @@ func (r *Reconciler) Reconcile(ctx context.Context, request reconcile.Request) (
 		return reconcile.Result{}, cached.Problem
 	case pool == nil || pool.DeletionTimestamp != nil:
 		r.manager.Spares.Remove(key)
+		r.manager.Unwatch(shared.Watcher{Kind: shared.PoolWatcher, NamespacedName: key})
 		r.memories.Delete(key)
 		return shared.Result(r.reportOrphans(ctx, key))
 	case pool.UID != memory.UID:

@@ -18,8 +18,5 @@ func (r *Reconciler) apply(ctx context.Context, snapshot plan.Sandbox, planned p
 	if snapshot.Releases(result) {
 		r.manager.Spares.Release(types.NamespacedName{Namespace: snapshot.Object.Namespace, Name: snapshot.Reserved.Pool}, snapshot.Reserved.Name)
 	}
-	for _, pool := range planned.OutdatedPools {
-		r.manager.WakePool(types.NamespacedName{Namespace: snapshot.Object.Namespace, Name: pool}, 0)
-	}
 	return result
 }

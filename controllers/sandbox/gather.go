@@ -17,11 +17,16 @@ import (
 
 // gather reads what the snapshot so far says that it needs.
 func (r *Reconciler) gather(ctx context.Context, sandbox *v1alpha1.Sandbox, memory plan.SandboxMemory) plan.Sandbox {
-	s := plan.Sandbox{Environment: r.manager.Environment(), Object: sandbox, Memory: memory}
+	s := plan.Sandbox{Environment: r.manager.Environment(), Object: sandbox, Memory: memory, Baseline: memory.Baseline}
 	if !s.KubeVirt {
 		return s
 	}
-	r.gatherSecret(ctx, &s)
+	r.gatherSecret(ctx, &s, r.manager.Secret)
+	r.gatherUpdates(ctx, &s)
+	if s.NeedsContent() || s.NeedsBaseline() && s.Secret.Object.Content == nil {
+		r.gatherSecret(ctx, &s, r.manager.LiveSecret)
+		r.gatherUpdates(ctx, &s)
+	}
 	s.Orphans, s.Strays = r.orphans(ctx, &s), r.strays(ctx, sandbox)
 	if s.NeedsOffers() {
 		s.Offers = r.offers(ctx, sandbox)
@@ -32,35 +37,63 @@ func (r *Reconciler) gather(ctx context.Context, sandbox *v1alpha1.Sandbox, memo
 		s.Sources = sources.Sources
 		r.reserveSpare(ctx, &s)
 	}
-	if request, builds := s.Request(); builds {
-		if sources.ReadFor(ctx, request); request.Previous == nil && sources.Problem == nil {
-			s.Keys, sources.Problem = shared.NewKeys()
-		}
-		s.Sources = sources.Sources
+	// What is read for an update can be ahead of the fingerprints that asked for it, and so change what is asked for.
+	if _, compares := s.Watched(); r.gatherRequest(ctx, &s, sources) && compares {
+		r.gatherUpdates(ctx, &s)
+		r.gatherRequest(ctx, &s, sources)
 	}
 	if vm := s.Machine(); vm.Name != "" {
 		s.Objects = r.manager.Objects(ctx, vm, memory.Written, s.IsNew())
 	}
+	r.gatherFormer(ctx, &s)
 	if s.NeedsLatest() {
 		s.Latest = shared.Get[v1alpha1.Sandbox](ctx, r.manager.Live, client.ObjectKeyFromObject(sandbox))
 	}
 	return s
 }
 
-func (r *Reconciler) gatherSecret(ctx context.Context, s *plan.Sandbox) {
+// gatherSecret reads the bound Secret with read.
+func (r *Reconciler) gatherSecret(ctx context.Context, s *plan.Sandbox, read func(context.Context, types.NamespacedName) plan.Read[plan.Secret]) {
 	key := types.NamespacedName{Namespace: s.Object.Namespace, Name: s.Object.Status.VirtualMachine}
 	if key.Name == "" {
 		return
 	}
-	if s.Secret = r.manager.Secret(ctx, key); s.NeedsContent() {
-		s.Secret = r.manager.LiveSecret(ctx, key)
-	}
-	if s.Secret.Absent() {
+	if s.Secret = read(ctx, key); s.Secret.Absent() {
 		s.LeftVM = shared.Get[virtv1.VirtualMachine](ctx, r.manager.Live, key)
 	}
 	if s.LeftVM.Object != nil { // another leader may have created both between the two reads
 		s.Secret = r.manager.LiveSecret(ctx, key)
 	}
+	if key.Name = s.Object.Status.Replaces; key.Name != "" && s.Secret.Absent() {
+		if former := r.manager.Secret(ctx, key).Object; former != nil {
+			s.Former.Applied = former.Applied
+		}
+	}
+}
+
+// gatherRequest reports whether there is a Secret to build, and reads what that is built from.
+func (r *Reconciler) gatherRequest(ctx context.Context, s *plan.Sandbox, sources *shared.SourceReader) bool {
+	request, builds := s.Request()
+	if builds {
+		if sources.ReadFor(ctx, request); request.Previous == nil && sources.Problem == nil {
+			s.Keys, sources.Problem = shared.NewKeys()
+		}
+		s.Sources = sources.Sources
+	}
+	return builds
+}
+
+func (r *Reconciler) gatherFormer(ctx context.Context, s *plan.Sandbox) {
+	key, applied := types.NamespacedName{Namespace: s.Object.Namespace, Name: s.Object.Status.Replaces}, s.Former.Applied
+	if key.Name == "" {
+		return
+	}
+	from := r.manager.Cache
+	if s.Objects.VM.Object == nil {
+		from = r.manager.Live
+	}
+	s.Former = shared.Former(ctx, from, key)
+	s.Former.Applied = applied
 }
 
 // orphans asks the API server about each, since only that can tell an orphan from a Secret that is about to follow its owner.

@@ -48,6 +48,7 @@ func (r *Reconciler) recall(key types.NamespacedName, sandbox *v1alpha1.Sandbox)
 		return memory, true
 	}
 	r.manager.Poller.Forget(types.NamespacedName{Namespace: key.Namespace, Name: memory.Polled})
+	r.manager.Unwatch(shared.Watcher{Kind: shared.SandboxWatcher, NamespacedName: key})
 	r.memories.Delete(key)
 	if !exists {
 		return plan.SandboxMemory{}, false

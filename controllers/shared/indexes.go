@@ -15,6 +15,8 @@ import (
 const (
 	BySandbox            = "sandbox"
 	ByTemplate           = "template"
+	ByDependency         = "dependency"
+	ByFollowed           = "followed"
 	ByMachine            = "machine"
 	BySandboxIfOwnerless = "sandbox-if-ownerless"
 	ByPoolIfOwnerless    = "pool-if-ownerless"
@@ -42,6 +44,13 @@ func Indexes() []Index {
 		{SecretMetadata(), BySandbox, func(secret client.Object) []string { return []string{secret.GetLabels()[v1alpha1.LabelSandbox]} }},
 		{&v1alpha1.SandboxPool{}, ByTemplate, func(pool client.Object) []string {
 			return []string{pool.(*v1alpha1.SandboxPool).Spec.TemplateRef.Name}
+		}},
+		{&v1alpha1.Sandbox{}, ByDependency, func(sandbox client.Object) []string { return plan.DependsOn(sandbox.(*v1alpha1.Sandbox)) }},
+		{&v1alpha1.Sandbox{}, ByFollowed, func(object client.Object) []string {
+			if sandbox := object.(*v1alpha1.Sandbox); plan.IsFollower(sandbox) {
+				return []string{sandbox.Spec.TemplateRef.Name}
+			}
+			return nil
 		}},
 		{&v1alpha1.Sandbox{}, ByTemplate, func(sandbox client.Object) []string {
 			if template := sandbox.(*v1alpha1.Sandbox).Spec.TemplateRef; template != nil {

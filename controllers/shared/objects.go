@@ -1,6 +1,7 @@
 package shared
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -11,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	cdiv1 "sandbar.dev/sandbar/internal/cdi"
@@ -101,4 +103,29 @@ func (m *Manager) profile(ctx context.Context, class string) plan.Read[cdiv1.Sto
 		}
 	}
 	return Get[cdiv1.StorageProfile](ctx, m.Live, types.NamespacedName{Name: class})
+}
+
+// Former reads what is left of a replaced VM.
+func Former(ctx context.Context, from client.Reader, key types.NamespacedName) (former plan.Former) {
+	metadata := SecretMetadata()
+	former.Secret = answer(ctx, key, metadata, from.Get(ctx, key, metadata))
+	former.VM = Get[virtv1.VirtualMachine](ctx, from, key)
+	former.Instance = Get[virtv1.VirtualMachineInstance](ctx, from, key)
+	former.Policy = Get[networkingv1.NetworkPolicy](ctx, from, key)
+	return former
+}
+
+// Traces reads past the cache all that could show a guest to have run in a VM.
+func (m *Manager) Traces(ctx context.Context, vm plan.Machine) plan.Read[status.Machine] {
+	key := vm.Key()
+	var disk plan.Read[status.RootDisk]
+	if vm.Spec.Machine.Disk != nil {
+		disk = m.rootDisk(ctx, types.NamespacedName{Namespace: key.Namespace, Name: machine.RootDiskName(key.Name)})
+	}
+	stored, instance := Get[virtv1.VirtualMachine](ctx, m.Live, key), Get[virtv1.VirtualMachineInstance](ctx, m.Live, key)
+	if p := cmp.Or(disk.Problem, stored.Problem, instance.Problem); p != nil {
+		return plan.Read[status.Machine]{Problem: p}
+	}
+	objects := status.Objects{VM: stored.Object, Instance: instance.Object, Disk: ptr.Deref(disk.Object, status.RootDisk{})}
+	return plan.Read[status.Machine]{Object: new(status.MachineOf(objects, vm.Now))}
 }

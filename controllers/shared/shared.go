@@ -1,4 +1,4 @@
-// Package shared is how both controllers reach the world: the API server, the guests and the clock. It reads and writes
+// Package shared is how the controllers reach the world: the API server, the guests and the clock. It reads and writes
 // what it is told to, and logs and counts each request that fails.
 package shared
 
@@ -36,17 +36,20 @@ type Manager struct {
 	Clock       clock.PassiveClock
 	NewUID      func() types.UID
 	// Creating has workers take turns at a plan.CreateOnce.
-	Creating keymutex.KeyMutex
-	// WakeSandbox and WakePool queue a reconcile, and do not block.
-	WakeSandbox, WakePool func(key types.NamespacedName, after time.Duration)
+	Creating                            keymutex.KeyMutex
+	WakeSandbox, WakePool, WakeTemplate Wake
 
 	KubeVirt atomic.Bool
 	Spares   Spares
 	// Terminations are by the VM's name. A reconcile would often come too late to see the pod.
 	Terminations Map[*v1alpha1.Termination]
 	secrets      secrets
+	fingerprints fingerprints
 	events       recentEvents
 }
+
+// Wake queues a reconcile, and does not block.
+type Wake func(key types.NamespacedName, after time.Duration)
 
 // Writer is the part of a client that writes.
 type Writer interface {

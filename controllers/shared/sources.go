@@ -4,8 +4,8 @@ import (
 	"context"
 
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
-	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"sandbar.dev/sandbar/agent"
 	"sandbar.dev/sandbar/api/v1alpha1"
@@ -22,7 +22,7 @@ const maxKept = 2 << 20
 // uses a cache, since an edit of theirs and the revision that asks for it often come in one kubectl apply.
 type SourceReader struct {
 	plan.Sources
-	live      client.Reader
+	manager   *Manager
 	namespace string
 	kept      map[resolve.Object]map[string][]byte
 	keptBytes int
@@ -30,7 +30,7 @@ type SourceReader struct {
 
 // Sources returns a reader for a namespace.
 func (m *Manager) Sources(namespace string) *SourceReader {
-	return &SourceReader{live: m.Live, namespace: namespace, kept: map[resolve.Object]map[string][]byte{}}
+	return &SourceReader{manager: m, namespace: namespace, kept: map[resolve.Object]map[string][]byte{}}
 }
 
 // ReadTemplate reads the template, once.
@@ -38,16 +38,19 @@ func (r *SourceReader) ReadTemplate(ctx context.Context, name string) {
 	if r.Problem != nil || r.Template != nil {
 		return
 	}
-	read := Get[v1alpha1.SandboxTemplate](ctx, r.live, types.NamespacedName{Namespace: r.namespace, Name: name})
+	read := Get[v1alpha1.SandboxTemplate](ctx, r.manager.Live, types.NamespacedName{Namespace: r.namespace, Name: name})
 	if r.Template, r.Problem = read.Object, read.Problem; read.Absent() {
 		r.Problem = problem.Waiting.New(v1alpha1.ReasonReferenceNotFound, "SandboxTemplate %q does not exist in this namespace: create it", name)
+		r.manager.sourceRead(r.namespace, machine.TemplateObject(name), "")
+	} else if read.Object != nil {
+		r.manager.sourceRead(r.namespace, machine.TemplateObject(name), machine.VersionOf(read.Object))
 	}
 }
 
 // ReadTemplateHash reads the template and what it refers to.
 func (r *SourceReader) ReadTemplateHash(ctx context.Context, name string) {
 	if r.ReadTemplate(ctx, name); r.Problem == nil {
-		r.readValues(ctx, machine.TemplateReferences(r.Template.Spec))
+		r.ReadValues(ctx, machine.TemplateReferences(r.Template.Spec))
 		r.HashTemplate()
 	}
 }
@@ -66,11 +69,12 @@ func (r *SourceReader) ReadFor(ctx context.Context, request machine.Request) {
 		r.ReadTemplate(ctx, request.Sandbox.Spec.TemplateRef.Name)
 	}
 	if request.Template = r.Template; r.Problem == nil {
-		r.readValues(ctx, request.References())
+		r.ReadValues(ctx, request.References())
 	}
 }
 
-func (r *SourceReader) readValues(ctx context.Context, references resolve.References) {
+// ReadValues reads ConfigMaps and Secrets.
+func (r *SourceReader) ReadValues(ctx context.Context, references resolve.References) {
 	values, err := resolve.Read(references, func(object resolve.Object) (map[string][]byte, error) {
 		if data, found := r.kept[object]; found {
 			return data, nil
@@ -91,18 +95,29 @@ func (r *SourceReader) readValues(ctx context.Context, references resolve.Refere
 }
 
 func (r *SourceReader) get(ctx context.Context, object resolve.Object) (map[string][]byte, *problem.Problem) {
-	key := types.NamespacedName{Namespace: r.namespace, Name: object.Name}
-	if object.Kind == resolve.KindSecret {
-		return dataOf(Get[corev1.Secret](ctx, r.live, key), resolve.SecretData)
+	found, data, p := r.manager.readValues(ctx, sourceKey{r.namespace, object})
+	if found != nil {
+		r.manager.sourceRead(r.namespace, object, machine.VersionOf(found))
+	} else if p == nil {
+		r.manager.sourceRead(r.namespace, object, "")
 	}
-	return dataOf(Get[corev1.ConfigMap](ctx, r.live, key), resolve.ConfigMapData)
+	return data, p
 }
 
-func dataOf[Object any](read plan.Read[Object], data func(*Object) map[string][]byte) (map[string][]byte, *problem.Problem) {
-	if read.Object == nil {
-		return nil, read.Problem
+// readValues returns a ConfigMap or Secret and its data, or nil if it is absent.
+func (m *Manager) readValues(ctx context.Context, key sourceKey) (metav1.Object, map[string][]byte, *problem.Problem) {
+	name := types.NamespacedName{Namespace: key.namespace, Name: key.Name}
+	if key.Kind == resolve.KindSecret {
+		return dataOf(Get[corev1.Secret](ctx, m.Live, name), resolve.SecretData)
 	}
-	return data(read.Object), nil
+	return dataOf(Get[corev1.ConfigMap](ctx, m.Live, name), resolve.ConfigMapData)
+}
+
+func dataOf[Object any, Pointer pointerTo[Object]](read plan.Read[Object], data func(*Object) map[string][]byte) (metav1.Object, map[string][]byte, *problem.Problem) {
+	if read.Object == nil {
+		return nil, nil, read.Problem
+	}
+	return Pointer(read.Object), data(read.Object), nil
 }
 
 // NewKeys makes the keys of a new VM.

@@ -1,6 +1,7 @@
 package machine
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"maps"
@@ -16,7 +17,6 @@ import (
 	"sandbar.dev/sandbar/internal/cloudinit"
 	"sandbar.dev/sandbar/internal/gz"
 	"sandbar.dev/sandbar/internal/problem"
-	"sandbar.dev/sandbar/internal/recipe"
 	"sandbar.dev/sandbar/internal/resolve"
 )
 
@@ -39,14 +39,18 @@ type Request struct {
 	Now time.Time
 	// Starting is set for a VM that is started after a stop, and TimedOut while the Sandbox is Stalled with Timeout.
 	Starting, TimedOut bool
+	// TakesTemplate and Rerenders take up the template, and the recipe's values, with no edit of the Sandbox.
+	TakesTemplate, Rerenders bool
+	// These are stored. A follower, or a Sandbox with no sources, gets no FollowsUntil.
+	Update       Update
+	FollowsUntil time.Time
+	Dependencies *Dependencies
+	// Baseline stands in for the Used that Previous may lack.
+	Baseline *Used
 }
 
-const (
-	// boothookGrowth is how far past the limit a later release's boothook may take a document that is otherwise the same.
-	boothookGrowth = 32 << 10
-	// maxFormerSecrets bounds the bytes of replaced values that are still redacted.
-	maxFormerSecrets = 16 << 10
-)
+// boothookGrowth is how far past the limit a later release's boothook may take a document that is otherwise the same.
+const boothookGrowth = 32 << 10
 
 // Redacted returns every text that is hidden in what the guest says.
 func (a *Applied) Redacted() []string { return slices.Concat(a.Secrets, a.BootSecrets) }
@@ -57,13 +61,13 @@ func (a *Applied) HasCurrentBoothook() bool { return a.Boothook == cloudinit.Boo
 // Current reports whether the Secret already holds all that it should for sandbox.
 func (a *Applied) Current(sandbox *v1alpha1.Sandbox) bool {
 	spec := a.Spec(sandbox)
-	return a.Sandbox == sandbox.UID && a.Inputs == inputs(sandbox) &&
+	return a.Sandbox == sandbox.UID && a.HasInputsOf(sandbox) && !a.immutablesEdited(sandbox) &&
 		a.Volumes == digest(guestVolumes(spec)) && a.PullSecret == spec.Machine.ImagePullSecret
 }
 
-// NeedsTemplate reports whether the template must be read: at creation, at a take, and for a new revision.
+// NeedsTemplate reports whether the template must be read: at creation, at a take, for a new revision, and to follow it.
 func (r Request) NeedsTemplate() bool {
-	return r.Sandbox.Spec.TemplateRef != nil && (r.Previous == nil || r.takes() || r.revised())
+	return r.Sandbox.Spec.TemplateRef != nil && (r.Previous == nil || r.takes() || r.revised() || r.TakesTemplate)
 }
 
 func (r Request) takes() bool { return r.Previous != nil && r.Previous.Applied.Sandbox == "" }
@@ -73,7 +77,8 @@ func (r Request) revised() bool {
 }
 
 func (r Request) renders() bool {
-	return r.Previous == nil || r.takes() || r.Previous.Applied.Inputs != inputs(r.Sandbox)
+	return r.Previous == nil || r.takes() || r.Rerenders || !r.Previous.Applied.HasInputsOf(r.Sandbox) ||
+		r.Dependencies.Differs(r.Previous.Applied.Dependencies)
 }
 
 func (r Request) logsIn(spec resolve.Spec) bool {
@@ -94,7 +99,11 @@ func (r Request) template() *v1alpha1.Blueprint {
 
 // Spec is the spec that will be applied.
 func (r Request) Spec() resolve.Spec {
-	return resolve.Merge(r.Sandbox.Name, r.template(), r.Sandbox.Spec.Blueprint)
+	own := r.Sandbox.Spec.Blueprint
+	if r.Previous != nil {
+		own = r.Previous.Applied.own(r.Sandbox)
+	}
+	return resolve.Merge(r.Sandbox.Name, r.template(), own)
 }
 
 // References lists the values that Build reads.
@@ -123,6 +132,10 @@ func (r Request) Build(values resolve.Values) (*Content, error) {
 	spec := r.Spec()
 	if err := spec.Validate(); err != nil {
 		return nil, err
+	}
+	if len(r.Sandbox.Spec.DependsOn) > 0 && spec.AgentMode != v1alpha1.AgentManaged {
+		return nil, problem.Hopeless.New(v1alpha1.ReasonAgentRequired,
+			"only Sandbar's own agent can start steps once dependsOn is Ready, and agent.mode is %s: remove one of the two", spec.AgentMode)
 	}
 	begin := r.carryOver
 	if r.Previous == nil {
@@ -171,6 +184,7 @@ func (r Request) firstBoot(spec resolve.Spec, values resolve.Values) (*Content, 
 	}}
 	if err == nil {
 		content.Applied.Warnings, content.Applied.BootSecrets = spec.UserDataWarnings(values), spec.BootSecrets(boot)
+		content.Applied.Used = &Used{Boot: usedOf(spec.BootReferences(), r.template(), values)}
 	}
 	if content.Applied.HasNetworkData {
 		content.Data[keyNetworkData] = boot.NetworkData
@@ -185,7 +199,7 @@ func (r Request) firstBoot(spec resolve.Spec, values resolve.Values) (*Content, 
 
 func (r Request) carryOver(spec resolve.Spec, _ resolve.Values) (*Content, cloudinit.Input, error) {
 	// A spare serves any template with the content that it was built from, whatever its name.
-	if !r.takes() && r.Previous.Applied.Sandbox != r.Sandbox.UID && r.Previous.Applied.Immutables != digest(resolve.Immutable(r.Sandbox.Spec)) {
+	if !r.takes() && r.Previous.Applied.Sandbox != r.Sandbox.UID && r.Previous.Applied.immutablesEdited(r.Sandbox) {
 		return nil, cloudinit.Input{}, problem.Waiting.New(v1alpha1.ReasonNameConflict,
 			"an earlier Sandbox of this name left VirtualMachine %[1]s, whose template, image, disk, agent or user-data differ: "+
 				"create this Sandbox again with the old values to adopt it, or run kubectl delete virtualmachine,secret,networkpolicy %[1]s", r.Name)
@@ -204,92 +218,36 @@ func Damaged(name string, cause error) error {
 		"Secret %s, which holds the VM's keys and user-data, cannot be used: %v; restore it, or delete the Sandbox and create it again", name, cause)
 }
 
-// render makes the next delivery, if there is anything to deliver.
-func (r Request) render(spec resolve.Spec, values resolve.Values, applied *Applied, document *cloudinit.Input) error {
-	keys := keyLines(spec.SSHAuthorizedKeys)
-	managed := spec.AgentMode == v1alpha1.AgentManaged
-	if !managed && r.Previous != nil && (spec.HasRecipe() || applied.Delivery > 0 || applied.Keys != digest(keys)) {
-		return problem.Hopeless.New(v1alpha1.ReasonAgentRequired,
-			"only Sandbar's own agent can take a new recipe, revision or key to a running guest, and agent.mode is %s: "+
-				"undo the edit, or delete the Sandbox and create it again", spec.AgentMode)
-	}
-	runs, secrets, err := spec.Runs(values)
-	if err != nil {
-		return err
-	}
-	document.SSHAuthorizedKeys, applied.Keys = keys, digest(keys)
-	delivery := recipe.Delivery{
-		Machine: r.Name, Number: r.nextNumber(), ReadyName: spec.ReadyName,
-		SSHAuthorizedKeys: spec.SSHAuthorizedKeys, Runs: runs, Secrets: secrets,
-	}
-	if r.Sandbox.Name != applied.Hostname {
-		delivery.Hostname = r.Sandbox.Name
-	}
-	if len(runs) == 0 && applied.Delivery == 0 && delivery.Hostname == "" && (!managed || len(keys) == 0) {
-		return nil
-	}
-	applied.Runs = r.dateRuns(&delivery)
-	// An edit of the keys alone gives no run a new Since.
-	delivery.EndsRunningTry = r.TimedOut && slices.ContainsFunc(runs, func(run recipe.Run) bool { return run.Since == delivery.Number })
-	applied.Delivery, applied.Secrets = delivery.Number, withFormer(secrets, applied.Secrets)
-	document.Script = recipe.Render(delivery)
-	return nil
-}
-
-// withFormer adds the lines of replaced values, which the guest still has and may print. The newest come first.
-func withFormer(secrets, former []string) []string {
-	all, room := slices.Clip(secrets), maxFormerSecrets
-	for _, line := range former {
-		if _, current := slices.BinarySearch(secrets, line); !current && len(line) <= room {
-			all, room = append(all, line), room-len(line)
-		}
-	}
-	return all
-}
-
-// nextNumber follows the clock, so that a Secret restored from a backup cannot reuse a number that the guest has seen.
-func (r Request) nextNumber() int64 {
-	if r.Previous == nil {
-		return 1
-	}
-	return max(r.Previous.Applied.Delivery+1, r.Now.Unix())
-}
-
-// dateRuns sets each run's Since: as before if neither it nor an earlier run changed, and the revision is the same.
-func (r Request) dateRuns(delivery *recipe.Delivery) []AppliedRun {
-	var outlines []AppliedRun
-	chain := ""
-	for i := range delivery.Runs {
-		run := &delivery.Runs[i]
-		chain = digest([]string{chain, recipeDigest(*run)})
-		run.Since = delivery.Number
-		if r.Previous != nil && !r.revised() {
-			before := r.Previous.Applied.Runs
-			if at := slices.IndexFunc(before, func(b AppliedRun) bool { return b.Digest == chain }); at >= 0 {
-				run.Since = before[at].Since
-			}
-		}
-		outline := AppliedRun{Index: run.Index, Digest: chain, Since: run.Since}
-		for _, step := range run.Steps {
-			outline.Steps = append(outline.Steps, step.Name)
-		}
-		outlines = append(outlines, outline)
-	}
-	return outlines
-}
-
 func (r Request) noteApplied(spec resolve.Spec, applied *Applied) {
 	applied.Sandbox, applied.Generation, applied.Revision = r.Sandbox.UID, r.Sandbox.Generation, r.Sandbox.Spec.Revision
 	applied.Inputs, applied.Volumes = inputs(r.Sandbox), digest(guestVolumes(spec))
 	applied.PullSecret, applied.Immutables = spec.Machine.ImagePullSecret, digest(resolve.Immutable(r.Sandbox.Spec))
+	if r.Previous == nil || applied.Own == nil {
+		applied.Own = new(withDigests(resolve.Immutable(r.Sandbox.Spec).Blueprint))
+	}
 	if r.NeedsTemplate() {
-		applied.Template, applied.TemplateGeneration = r.template().DeepCopy(), r.Template.Generation
-		for _, document := range []*v1alpha1.Document{applied.Template.UserData, applied.Template.NetworkData} {
-			if document != nil {
-				document.Value = "" // the Secret holds that text already
-			}
+		applied.Template, applied.TemplateUID, applied.TemplateGeneration = r.pinnedTemplate(), r.Template.UID, r.Template.Generation
+	}
+	applied.Used, applied.Update, applied.FollowsUntil = cmp.Or(applied.Used, r.Baseline), r.Update, r.FollowsUntil
+	if spec.Follows || applied.Template == nil && len(applied.Used.References()) == 0 {
+		applied.FollowsUntil = time.Time{}
+	}
+}
+
+// pinnedTemplate is the template as it is kept. Where an earlier release kept no digest of a document, the template's
+// present one is the best guess.
+func (r Request) pinnedTemplate() *v1alpha1.Blueprint {
+	latest := withDigests(r.Template.Spec)
+	if latest.Rollout = nil; r.Previous == nil {
+		return latest.DeepCopy()
+	}
+	pinned := new(resolve.KeepImmutable(ptr.Deref(r.Previous.Applied.Template, v1alpha1.Blueprint{}), latest)).DeepCopy()
+	for kept, now := range map[*v1alpha1.Document]*v1alpha1.Document{pinned.UserData: latest.UserData, pinned.NetworkData: latest.NetworkData} {
+		if kept != nil && now != nil && *kept == (v1alpha1.Document{}) {
+			kept.Value = now.Value
 		}
 	}
+	return pinned
 }
 
 func (r Request) compose(spec resolve.Spec, document cloudinit.Input) ([]byte, error) {

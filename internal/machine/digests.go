@@ -17,6 +17,7 @@ func inputs(sandbox *v1alpha1.Sandbox) string {
 	spec := sandbox.Spec
 	return digest(v1alpha1.SandboxSpec{
 		Revision:  spec.Revision,
+		DependsOn: spec.DependsOn,
 		Blueprint: v1alpha1.Blueprint{Recipe: spec.Recipe, SSHAuthorizedKeys: spec.SSHAuthorizedKeys},
 	})
 }
@@ -34,7 +35,8 @@ func TemplateHash(template v1alpha1.Blueprint, values resolve.Values) (string, e
 		return "", err
 	}
 	// A Sandbox reads these from the template as it is at the take. But a spare is one only while it passes the probes.
-	if template.Readiness, template.Lifetime = nil, nil; len(spec.Probes) > 0 {
+	template.Readiness, template.Lifetime, template.Updates, template.Rollout = nil, nil, nil, nil
+	if len(spec.Probes) > 0 {
 		template.Readiness = &v1alpha1.Readiness{Probes: &spec.Probes}
 	}
 	parts := []string{digest(template), digest([][]byte{boot.TemplateUserData, boot.NetworkData})}
@@ -48,6 +50,11 @@ func TemplateHash(template v1alpha1.Blueprint, values resolve.Values) (string, e
 func TemplateReferences(template v1alpha1.Blueprint) resolve.References {
 	spec := resolve.Merge("", &template, v1alpha1.Blueprint{})
 	return slices.Concat(spec.BootReferences(), spec.RecipeReferences())
+}
+
+// chained covers a run and, through earlier, those before it.
+func chained(earlier string, run recipe.Run) string {
+	return digest([]string{earlier, recipeDigest(run)})
 }
 
 // recipeDigest takes values as bytes, because JSON would make all text that is not UTF-8 look alike.

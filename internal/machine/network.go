@@ -36,14 +36,15 @@ func DefaultDeny(namespace string) *networkingv1.NetworkPolicy {
 }
 
 // Policy opens what one VM needs. It is written as the API server stores it, so that drift shows in a comparison.
-func Policy(owner Owner, name string, spec resolve.Spec, cluster Cluster) *networkingv1.NetworkPolicy {
+// dependencies are the Services of the Sandboxes that it depends on.
+func Policy(owner Owner, name string, spec resolve.Spec, cluster Cluster, dependencies ...*corev1.Service) *networkingv1.NetworkPolicy {
 	return &networkingv1.NetworkPolicy{
 		ObjectMeta: owner.meta(name, name),
 		Spec: networkingv1.NetworkPolicySpec{
 			PodSelector: metav1.LabelSelector{MatchLabels: map[string]string{v1alpha1.LabelMachine: name}},
 			PolicyTypes: bothWays,
 			Ingress:     ingress(spec, cluster),
-			Egress:      egress(spec.Network, cluster),
+			Egress:      append(egress(spec.Network, cluster), toServices(dependencies)...),
 		},
 	}
 }
@@ -89,6 +90,21 @@ func egress(network v1alpha1.Network, cluster Cluster) []networkingv1.NetworkPol
 			rule.Ports[i].Protocol = ptr.To(ptr.Deref(rule.Ports[i].Protocol, corev1.ProtocolTCP))
 		}
 		rules = append(rules, rule)
+	}
+	return rules
+}
+
+// toServices names the pods, since a policy applies once a Service's address has been translated.
+func toServices(services []*corev1.Service) (rules []networkingv1.NetworkPolicyEgressRule) {
+	for _, service := range services {
+		selector := &metav1.LabelSelector{MatchLabels: map[string]string{v1alpha1.LabelMachine: service.Labels[v1alpha1.LabelMachine]}}
+		rule := networkingv1.NetworkPolicyEgressRule{To: []networkingv1.NetworkPolicyPeer{{PodSelector: selector}}}
+		for _, port := range service.Spec.Ports {
+			rule.Ports = append(rule.Ports, policyPort(string(port.Protocol), port.Port))
+		}
+		if len(rule.Ports) > 0 { // a rule with no ports would open them all
+			rules = append(rules, rule)
+		}
 	}
 	return rules
 }

@@ -6,9 +6,12 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
+	"maps"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/utils/ptr"
 
 	"sandbar.dev/sandbar/agent"
 	"sandbar.dev/sandbar/api/v1alpha1"
@@ -42,8 +45,19 @@ type Applied struct {
 	Generation int64     `json:"generation,omitempty"`
 	Revision   string    `json:"revision,omitempty"`
 
+	// Template has a digest in place of the text of each document, which the first release left empty.
 	Template           *v1alpha1.Blueprint `json:"template,omitempty"`
+	TemplateUID        types.UID           `json:"templateUID,omitempty"`
 	TemplateGeneration int64               `json:"templateGeneration,omitempty"`
+	// Own holds, in the same form, those fields of the Sandbox that the VM was made with. The first release kept none.
+	Own *v1alpha1.Blueprint `json:"own,omitempty"`
+	// Used is nil in what the first release wrote.
+	Used   *Used  `json:"used,omitempty"`
+	Update Update `json:"update,omitzero"`
+	// FollowsUntil is set while a Pinned Sandbox follows its sources, after a change of revision.
+	FollowsUntil time.Time `json:"followsUntil,omitzero"`
+	// Dependencies is nil until the Sandbox has had any.
+	Dependencies *Dependencies `json:"dependencies,omitempty"`
 	// Spare is set when a pool built the VM.
 	Spare *Spare `json:"spare,omitempty"`
 
@@ -69,6 +83,30 @@ type Applied struct {
 	Warnings []string `json:"warnings,omitempty"`
 	// Boothook is the cloudinit.BoothookDigest of the release that composed the user-data.
 	Boothook string `json:"boothook,omitempty"`
+
+	// templateRecipe is the digest of the recipe that Outline left out.
+	templateRecipe string
+}
+
+// Update is the part of status.update that goes with what was applied.
+type Update struct {
+	Count      int64 `json:"count,omitempty"`
+	WasFailing bool  `json:"wasFailing,omitempty"`
+}
+
+// Dependencies is how far a Sandbox has come with its dependsOn.
+type Dependencies struct {
+	// Addresses has each dependency that has been Ready, with the address of its Service, or "" if it has none.
+	Addresses map[string]string `json:"addresses,omitempty"`
+	// Held is set while the script lacks the Sandbox's own steps, which HeldSteps then names.
+	Held      bool     `json:"held,omitempty"`
+	HeldSteps []string `json:"heldSteps,omitempty"`
+}
+
+// Differs reports whether two states, of which either may be nil, give different scripts.
+func (d *Dependencies) Differs(other *Dependencies) bool {
+	a, b := ptr.Deref(d, Dependencies{}), ptr.Deref(other, Dependencies{})
+	return a.Held != b.Held || !maps.Equal(a.Addresses, b.Addresses)
 }
 
 // Spare says how a pool built a VM.
@@ -89,9 +127,16 @@ type AppliedRun struct {
 	Steps  []string `json:"steps"`
 }
 
-// Spec lays sandbox over the applied template.
+// Spec lays sandbox over the applied template. What only a new VM can change stays as this one has it.
 func (a *Applied) Spec(sandbox *v1alpha1.Sandbox) resolve.Spec {
-	return resolve.Merge(sandbox.Name, a.Template, sandbox.Spec.Blueprint)
+	return resolve.Merge(sandbox.Name, a.Template, a.own(sandbox))
+}
+
+func (a *Applied) own(sandbox *v1alpha1.Sandbox) v1alpha1.Blueprint {
+	if a.Own == nil {
+		return sandbox.Spec.Blueprint
+	}
+	return resolve.KeepImmutable(*a.Own, sandbox.Spec.Blueprint)
 }
 
 // Outline returns a without the template's recipe, which is large and is needed only to render a script. Outlines share
@@ -99,9 +144,9 @@ func (a *Applied) Spec(sandbox *v1alpha1.Sandbox) resolve.Spec {
 func (a Applied) Outline() *Applied {
 	if a.Template != nil {
 		template := *a.Template
-		template.Recipe = nil
-		common := intern.Value(Applied{Template: &template, Secrets: a.Secrets})
-		a.Template, a.Secrets = common.Template, common.Secrets
+		a.templateRecipe, template.Recipe = digest(template.Recipe), nil
+		common := intern.Value(Applied{Template: &template, Secrets: a.Secrets, Used: a.Used})
+		a.Template, a.Secrets, a.Used = common.Template, common.Secrets, common.Used
 	}
 	return &a
 }

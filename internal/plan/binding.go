@@ -4,6 +4,7 @@ import (
 	"fmt"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 
 	"sandbar.dev/sandbar/api/v1alpha1"
 	"sandbar.dev/sandbar/internal/machine"
@@ -36,6 +37,8 @@ const (
 	update
 	// giveUp deletes a spare that was chosen and can no longer serve, so that a late take of it fails.
 	giveUp
+	// replace binds the Sandbox to a new VM in place of the one that it has, if the spec can be built.
+	replace
 )
 
 // choice is the VM that a Sandbox should have.
@@ -49,12 +52,17 @@ type choice struct {
 
 func (s Sandbox) binding() status.Binding {
 	stored := s.Object.Status
-	return status.Binding{VirtualMachine: stored.VirtualMachine, Pool: stored.Pool, ColdStartReason: stored.ColdStartReason}
+	return status.Binding{VirtualMachine: stored.VirtualMachine, Pool: stored.Pool, ColdStartReason: stored.ColdStartReason, Replaces: stored.Replaces}
 }
 
 func (s Sandbox) owner() machine.Owner { return machine.SandboxOwner(s.Object) }
 
-func (s Sandbox) coldName() string { return machine.Name(s.Object.Name, s.Object.UID) }
+func (s Sandbox) coldName() string { return s.nameAfter(s.Object.Status.Replaces) }
+
+// nameAfter names a new VM of the Sandbox: its first, or the one that replaces another.
+func (s Sandbox) nameAfter(former string) string {
+	return machine.Name(s.Object.Name, s.Object.UID+types.UID(former))
+}
 
 func (s Sandbox) keyless() bool {
 	return s.Secret.Absent() && s.LeftVM.Object != nil && s.LeftVM.Object.Labels[v1alpha1.LabelSandbox] == s.Object.Name
@@ -92,11 +100,14 @@ func (s Sandbox) NeedsContent() bool {
 func (s Sandbox) upToDate() bool {
 	secret := s.Secret.Object
 	return s.owner().Holds(secret, secret.Name) && secret.Applied.Current(s.Object) && s.Object.Generation <= secret.Applied.Generation+1 &&
-		(secret.Applied.HasCurrentBoothook() || !s.starting())
+		(secret.Applied.HasCurrentBoothook() || !s.starting()) && !s.hasUpdateToStore(secret)
 }
 
 // WorthReading reports whether a Secret with the Sandbox's label, as the cache shows it, may be one that was left for it.
 func (s Sandbox) WorthReading(secret metav1.Object) bool {
+	if secret.GetName() == s.Object.Status.Replaces {
+		return false
+	}
 	return s.Unbound() || secret.GetName() != s.Object.Status.VirtualMachine && metav1.GetControllerOfNoCopy(secret) == nil
 }
 
@@ -138,7 +149,9 @@ func (s Sandbox) choose() choice {
 	case !s.KubeVirt:
 		return choice{Binding: s.binding(), problem: kubeVirtMissing}
 	case s.Unbound():
-		return s.chooseAnew()
+		c := s.chooseAnew()
+		c.Replaces = s.Object.Status.Replaces
+		return c
 	}
 	c := choice{Binding: s.binding(), secret: s.Secret.Object}
 	switch {
@@ -157,6 +170,9 @@ func (s Sandbox) choose() choice {
 		c.action, c.problem = s.resumeTake()
 	default:
 		c.action, c.problem = s.keepSecret()
+	}
+	if c.action == replace {
+		c.Binding = status.Binding{VirtualMachine: s.nameAfter(c.VirtualMachine), Replaces: c.VirtualMachine}
 	}
 	return c
 }
@@ -189,11 +205,15 @@ func (s Sandbox) keepSecret() (secretAction, *problem.Problem) {
 	if conflict := (Machine{Owner: s.owner()}).conflict("Secret", secret); conflict != nil {
 		return leave, conflict
 	}
-	switch {
+	switch sources := s.sourceUpdate(); {
 	case secret.Damage != nil:
 		return leave, secret.Damage
 	case secret.Applied.Sandbox == s.Object.UID && secret.Applied.Generation > s.Object.Generation:
 		return leave, problem.Stale("the VM's Secret is of a later generation than the manager has seen")
+	case sources.problem != nil:
+		return leave, sources.problem
+	case sources.replaces():
+		return replace, nil
 	case s.upToDate():
 		return leave, problem.From(secret.Applied.Spec(s.Object).Validate())
 	}

@@ -28,11 +28,15 @@ type Machine struct {
 	// Secret is nil while the owner has no usable one.
 	Secret *Secret
 	Objects
+	// Former is what is left of the VM that this one replaces.
+	Former Former
 
+	// dependencies are the Services that the guest may reach besides.
+	dependencies []*corev1.Service
 	// awaitsSecret is set when a write of this plan is what makes the Secret the owner's, or gives it a new template.
 	awaitsSecret bool
-	// awaitsBoothook is set when one is what lets the next boot replace the agent.
-	awaitsBoothook bool
+	// awaitsUserData is set when one changes what the VM is about to boot with.
+	awaitsUserData bool
 }
 
 // Key names the VM.
@@ -44,10 +48,12 @@ func (m Machine) Key() types.NamespacedName {
 type steps struct {
 	writes   []Write
 	problems []*problem.Problem
+	// stopped has the effect of a problem, and is not shown.
+	stopped bool
 }
 
 func (s *steps) add(write *Write, p *problem.Problem) {
-	if write != nil && (len(s.problems) == 0 || write.Independent) {
+	if write != nil && (len(s.problems) == 0 && !s.stopped || write.Independent) {
 		s.writes = append(s.writes, *write)
 	}
 	if p != nil {
@@ -69,7 +75,9 @@ func (m Machine) plan(s *steps) {
 	} else if m.Secret != nil {
 		s.add(m.service())
 	}
-	s.add(m.power())
+	if s.add(m.power()); m.Secret != nil {
+		m.planFormer(s)
+	}
 }
 
 // claimable reports whether an object that the owner does not control may become its own: a part of the spare that
@@ -149,6 +157,8 @@ func (m Machine) shapeVM() (*Write, *problem.Problem) {
 	switch {
 	case m.Profile.Problem != nil:
 		return nil, m.Profile.Problem
+	case m.awaitsFormer():
+		return nil, nil
 	case m.VM.Absent():
 		vm := machine.VirtualMachine(m.Owner, m.Name, m.Spec, m.Secret.Applied, m.AgentImage)
 		machine.AddAccessModes(vm, m.Profile.Object)
@@ -193,7 +203,7 @@ func (m Machine) power() (write *Write, p *problem.Problem) {
 		write, p = m.patchVM("start the VM", patch, err)
 	}
 	if write != nil {
-		write.Independent = strategy == virtv1.RunStrategyHalted || !m.awaitsBoothook
+		write.Independent = strategy == virtv1.RunStrategyHalted || !m.awaitsUserData
 	}
 	return write, p
 }
@@ -201,6 +211,9 @@ func (m Machine) power() (write *Write, p *problem.Problem) {
 // with returns the objects as these writes left them.
 func (o Objects) with(done []Write) Objects {
 	for _, write := range done {
+		if write.Verb == Delete {
+			continue
+		}
 		switch object := write.Object.(type) {
 		case *virtv1.VirtualMachine:
 			o.VM.Object = object
@@ -237,6 +250,12 @@ func (m Machine) Goal() status.Goal {
 	applied := m.Secret.Applied
 	goal.Delivery, goal.TemplateGeneration, goal.Secrets = applied.Delivery, applied.TemplateGeneration, applied.Redacted()
 	goal.Warnings = applied.Warnings
+	if dependencies := applied.Dependencies; dependencies != nil && dependencies.Held {
+		goal.Held, m.Spec.Probes = true, nil
+		for _, name := range dependencies.HeldSteps {
+			goal.HeldSteps = append(goal.HeldSteps, status.Step{Run: machine.OwnRun, Name: name})
+		}
+	}
 	for i, probe := range m.Spec.AgentProbes(applied.Delivery) {
 		goal.Probes = append(goal.Probes, status.Probe{Name: m.Spec.Probes[i].Name, Probe: probe})
 	}

@@ -42,7 +42,7 @@ func (m Machine) defaultDeny() (*Write, *problem.Problem) {
 }
 
 func (m Machine) policy() (*Write, *problem.Problem) {
-	have, want := m.Policy.Object, machine.Policy(m.Owner, m.Name, m.Spec, m.Cluster)
+	have, want := m.Policy.Object, machine.Policy(m.Owner, m.Name, m.Spec, m.Cluster, m.dependencies...)
 	write := m.independent(&Write{Verb: Create, Object: want, Action: "write the network policy", Refused: v1alpha1.ReasonInvalidSpec})
 	switch {
 	case m.Policy.Problem != nil:

@@ -71,6 +71,9 @@ func stepsOfLastDelivery(secret *Secret, steps []v1alpha1.StepStatus) (ran []v1a
 }
 
 func diskEvents(before, next v1alpha1.SandboxStatus, persistent bool) (events []Event) {
+	if next.Replaces != before.Replaces && next.Replaces != "" {
+		events = append(events, Event{corev1.EventTypeNormal, "Replacing", "VM " + next.VirtualMachine + " replaces VM " + next.Replaces + ", whose root is discarded"})
+	}
 	if persistent && before.VirtualMachineUID != "" && next.VirtualMachine == before.VirtualMachine && next.VirtualMachineUID != before.VirtualMachineUID {
 		events = append(events, Event{
 			corev1.EventTypeWarning, v1alpha1.ReasonDiskReset, "VM " + next.VirtualMachine + " was deleted, and its root disk with it: the disk was reset",
@@ -94,7 +97,7 @@ func outcomeEvents(before, next v1alpha1.SandboxStatus, halted bool) []Event {
 		return []Event{{corev1.EventTypeWarning, reason, settled.Message}}
 	case reason != "":
 		return []Event{{corev1.EventTypeNormal, reason, settled.Message}}
-	case before.Phase == v1alpha1.PhaseReady && before.ObservedGeneration == next.ObservedGeneration && !halted:
+	case before.Phase == v1alpha1.PhaseReady && before.ObservedGeneration == next.ObservedGeneration && before.Update.Count == next.Update.Count && !halted:
 		return []Event{{corev1.EventTypeWarning, "ReadyLost", settled.Message}}
 	}
 	return nil

@@ -259,9 +259,6 @@ func (p Pool) Report(plan PoolPlan, result PoolResult) PoolReport {
 	if plan.RetryAt.After(p.Now) {
 		r.Requeue.by(plan.RetryAt, p.Now)
 	}
-	if !trouble.HasClass(problem.Hopeless) {
-		r.Requeue.within(referenceInterval)
-	}
 	if equality.Semantic.DeepEqual(next, before) {
 		return r
 	}

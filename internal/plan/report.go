@@ -29,6 +29,8 @@ type SandboxMemory struct {
 	// Polled is the VM whose guest is polled for it, if there is one.
 	Polled  string
 	Written Versions
+	// Baseline is kept once it is certain.
+	Baseline *machine.Used
 
 	statusWritten, failingSince time.Time
 	outcomesFull, eventsFull    time.Time
@@ -52,6 +54,9 @@ func NewSandboxMemory(sandbox *v1alpha1.Sandbox, now time.Time) SandboxMemory {
 
 func (m SandboxMemory) after(done []Write, now time.Time) SandboxMemory {
 	for _, write := range done {
+		if write.Verb == Delete {
+			continue
+		}
 		switch object := write.Object.(type) {
 		case *v1alpha1.Sandbox:
 			m.Written.Sandbox, m.statusWritten = object.ResourceVersion, now
@@ -84,6 +89,11 @@ func (o Outcome) problems() []*problem.Problem {
 	return slices.Concat(o.Plan.Problems, o.Result.Failures)
 }
 
+// onlyBound reports whether the reconcile has begun a replacement. That write brings the next, which makes the new VM.
+func (o Outcome) onlyBound() bool {
+	return len(o.Plan.Writes) == 1 && len(o.Result.Done) == 1 && o.Result.Done[0].Verb == UpdateStatus
+}
+
 func writesSecret(writes []Write) bool {
 	return slices.ContainsFunc(writes, func(w Write) bool {
 		_, isSecret := w.Object.(*corev1.Secret)
@@ -105,7 +115,7 @@ func (s Sandbox) Report(o Outcome) SandboxReport {
 	if m.Secret != nil {
 		r.Memory.Polled = m.Name
 	}
-	if slices.ContainsFunc(o.Result.Done, deletesSandbox) {
+	if slices.ContainsFunc(o.Result.Done, deletesSandbox) || o.onlyBound() {
 		return r
 	}
 	problems := append(o.problems(), m.VM.Problem, m.RootDisk.Problem)
@@ -115,7 +125,7 @@ func (s Sandbox) Report(o Outcome) SandboxReport {
 	passing := failing && failingFor < failureGrace
 
 	observation := s.observation(m)
-	observation.Guest, observation.Problem = o.Guest, cmp.Or(problems...)
+	observation.Guest, observation.Problem, observation.Update.Refused = o.Guest, cmp.Or(problems...), o.Plan.Refused
 	// The deadline may be the template's, which is in the Secret.
 	observation.Unsure = passing || s.Secret.Problem != nil
 	if observation.Problem.HasClass(problem.Transient) && s.wasApplied(m) {
@@ -126,12 +136,16 @@ func (s Sandbox) Report(o Outcome) SandboxReport {
 	for _, p := range problems {
 		r.Requeue.retry(p, next.Phase == v1alpha1.PhaseFailed, failingFor)
 	}
+	r.Requeue.retry(s.Unreadable, false, 0)
 	blind := slices.ContainsFunc(problems, (*problem.Problem).IsStale) || cmp.Or(s.Secret.Problem, s.LeftVM.Problem, m.VM.Problem, m.RootDisk.Problem) != nil
 	if blind && passing && !s.endsReady(m, next) {
 		return r
 	}
 	r.Requeue.by(recheck, s.Now)
 	r.Requeue.within(m.lookAgain())
+	if m.Secret != nil && !s.EndsWindow() {
+		r.Requeue.by(m.Secret.Applied.FollowsUntil, s.Now)
+	}
 	if equality.Semantic.DeepEqual(next, before) {
 		return r
 	}
@@ -161,17 +175,19 @@ func (s Sandbox) endsReady(m Machine, next v1alpha1.SandboxStatus) bool {
 func (s Sandbox) wasApplied(m Machine) bool {
 	settled := meta.FindStatusCondition(s.Object.Status.Conditions, v1alpha1.ConditionSettled)
 	return m.Secret != nil && m.Secret.Applied.Current(s.Object) && m.VM.Problem == nil &&
+		s.showsUpdate(m) && !(s.inWindow(m.Secret.Applied) && len(s.sourceUpdate().taken) > 0) &&
 		settled != nil && settled.ObservedGeneration == s.Object.Generation && slices.Contains([]string{
 		v1alpha1.ReasonReady, v1alpha1.ReasonBootstrapFailed, v1alpha1.ReasonUserDataFailed,
 		string(v1alpha1.PhaseStopped), string(v1alpha1.PhaseExpired),
 	}, settled.Reason)
 }
 
-// pace returns how long next must wait. The answer to an edit, the loss of Ready and an interruption never do.
+// pace returns how long next must wait. The answer to an edit or an update, the loss of Ready and an interruption never do.
 func (m *SandboxMemory) pace(before, next v1alpha1.SandboxStatus, progressInterval time.Duration, now time.Time) time.Duration {
 	was, is := status.SettledReason(before), status.SettledReason(next)
 	switch {
-	case before.ObservedGeneration != next.ObservedGeneration, before.Phase == v1alpha1.PhaseReady && next.Phase != v1alpha1.PhaseReady,
+	case before.ObservedGeneration != next.ObservedGeneration, before.Update.Count != next.Update.Count,
+		before.Phase == v1alpha1.PhaseReady && next.Phase != v1alpha1.PhaseReady,
 		!equality.Semantic.DeepEqual(before.Interruptions, next.Interruptions):
 		return 0
 	case was == "" && is == "":

@@ -27,6 +27,19 @@ type Sandbox struct {
 	Secret Read[Secret]
 	// LeftVM is that VM, read past the cache when its Secret is absent.
 	LeftVM Read[virtv1.VirtualMachine]
+	// Former is read when the status names one: past the cache until the VM that replaces it exists.
+	Former Former
+	// Dependencies are by name, and include the indirect ones when NeedsIndirectDependencies.
+	Dependencies map[string]Dependency
+	// Baseline is worked out when NeedsBaseline.
+	Baseline *machine.Used
+	// Fingerprints are those of the template and of what is Watched, and Unreadable says why any is not there.
+	Fingerprints machine.Fingerprints
+	Unreadable   *problem.Problem
+	// Turn is the Sandbox's entry in its template's rollout, if it has one.
+	Turn *v1alpha1.UpdatingFollower
+	// Traces is the state of the bound VM, read past the cache when NeedsTraces.
+	Traces Read[status.Machine]
 	// Orphans are the Secrets that are labelled with the Sandbox's name, newest first, that are WorthReading.
 	Orphans []Read[Secret]
 	// Strays are the names of VMs that have the Sandbox's label and no owner.
@@ -53,8 +66,8 @@ type SandboxPlan struct {
 	Writes []Write
 	// Problems keep the spec from being applied, even if every write works. The status shows the first.
 	Problems []*problem.Problem
-	// OutdatedPools have yet to notice that their template's references have changed.
-	OutdatedPools []string
+	// Refused is the version of the sources, if they are what cannot be applied.
+	Refused string
 }
 
 // Request returns what the VM's Secret is to be built from, if it is to be written.
@@ -69,12 +82,19 @@ func (s Sandbox) request(c choice) (machine.Request, bool) {
 	if c.action == update {
 		request.Previous = c.secret.Content
 	}
-	return request, c.action == create || c.action == update
+	if c.action != create && c.action != update && c.action != replace {
+		return request, false
+	}
+	return s.withUpdate(request, c), true
 }
 
-// Machine returns the VM that the Sandbox is expected to have once the plan is applied.
+// Machine returns the VM that the Sandbox is expected to have once the plan is applied. One that is replaced stays until
+// the next reconcile.
 func (s Sandbox) Machine() Machine {
 	c := s.choose()
+	if c.action == replace {
+		return s.Bound()
+	}
 	m := s.machine(c.VirtualMachine, s.ownSecret())
 	if request, builds := s.request(c); builds && s.Sources.Problem == nil {
 		m.Spec = request.Spec()
@@ -103,25 +123,30 @@ func (s Sandbox) ownSecret() *Secret {
 
 // machine lays the spec over the template in the Secret, or over what is known of the template.
 func (s Sandbox) machine(name string, secret *Secret) Machine {
+	m := Machine{Environment: s.Environment, Name: name, Owner: s.owner(), Secret: secret, Objects: s.Objects, Former: s.Former}
 	var template *v1alpha1.Blueprint
 	if secret != nil {
-		template = secret.Applied.Template
-	} else if s.Sources.Template != nil {
-		template = &s.Sources.Template.Spec
+		template, m.Spec = secret.Applied.Template, secret.Applied.Spec(s.Object)
+	} else {
+		if s.Sources.Template != nil {
+			template = &s.Sources.Template.Spec
+		}
+		m.Spec = resolve.Merge(s.Object.Name, template, s.Object.Spec.Blueprint)
 	}
-	m := Machine{Environment: s.Environment, Name: name, Owner: s.owner(), Secret: secret, Objects: s.Objects}
-	m.Spec = resolve.Merge(s.Object.Name, template, s.Object.Spec.Blueprint)
+	var unknown *problem.Problem
+	m.dependencies, unknown = s.dependencyServices()
+	m.Policy.Problem = cmp.Or(m.Policy.Problem, unknown)
 	// Losing the Secret must not lift the template's ttl.
 	if before := s.Object.Status; template == nil && s.Object.Spec.TemplateRef != nil && m.Spec.TTL == 0 && before.ExpiresAt != nil {
 		m.Spec.TTL = before.ExpiresAt.Sub(before.StartedAt.Time)
 	}
 	m.Halted, m.Status = s.halted(m), &s.Object.Status
-	m.Overdue = status.IsOverdue(s.Object.Status, s.Object.Generation, m.Spec.Timeout, s.Now)
+	m.Overdue = s.showsUpdate(m) && status.IsOverdue(s.Object.Status, s.Object.Generation, m.Spec.Timeout, s.Now)
 	return m
 }
 
 func (s Sandbox) halted(m Machine) bool {
-	return s.lifetime(m).Halted() || status.IsInterrupted(s.Object.Status, s.Object.Generation)
+	return s.lifetime(m).Halted() || s.showsUpdate(m) && status.IsInterrupted(s.Object.Status, s.Object.Generation)
 }
 
 // starting reports whether the Sandbox was stopped, halted or had expired, and is now to run. A request that fails then
@@ -155,10 +180,11 @@ func (s Sandbox) NeedsLatest() bool {
 // going stops a Sandbox that is being deleted. After --cascade=orphan, to own its objects again would doom them.
 func (s Sandbox) going() *problem.Problem {
 	latest := s.Latest.Object
-	if !s.NeedsLatest() || latest != nil && latest.UID == s.Object.UID && latest.DeletionTimestamp == nil {
+	if !s.NeedsLatest() || latest != nil && latest.UID == s.Object.UID && latest.DeletionTimestamp == nil &&
+		latest.Status.Replaces == s.Object.Status.Replaces {
 		return nil
 	}
-	return cmp.Or(s.Latest.Problem, problem.Stale("the Sandbox is being deleted"))
+	return cmp.Or(s.Latest.Problem, problem.Stale("the Sandbox is being deleted, or its VM has been replaced"))
 }
 
 // Plan decides what to write.
@@ -180,7 +206,9 @@ func (s Sandbox) Plan() SandboxPlan {
 		all.add(nil, c.problem)
 		return s.planOf(all)
 	case builds:
-		m = s.planSecret(&all, c, request)
+		if m = s.planSecret(&all, c, request); c.action == replace && len(all.writes) > 0 {
+			return s.planOf(all)
+		}
 	default:
 		all.add(nil, cmp.Or(c.problem, m.lostKeys()))
 	}
@@ -228,9 +256,9 @@ func (s Sandbox) ends(m Machine) bool {
 
 func (s Sandbox) planOf(all steps) SandboxPlan {
 	plan := SandboxPlan{Writes: all.writes, Problems: all.problems}
-	for _, offer := range s.Offers {
-		if s.outdated(offer) {
-			plan.OutdatedPools = append(plan.OutdatedPools, offer.Pool)
+	if !writesSecret(all.writes) && len(all.problems) > 0 && len(s.sourceUpdate().taken) > 0 {
+		if plan.Refused = s.Object.Status.Update.Refused; all.problems[0].Class != problem.Transient {
+			plan.Refused = s.Fingerprints.Version(s.Object.Spec.TemplateRef)
 		}
 	}
 	return plan
@@ -239,17 +267,21 @@ func (s Sandbox) planOf(all steps) SandboxPlan {
 // planSecret binds the Sandbox and writes its spec to the Secret. It returns the VM as that leaves it: where the spec
 // cannot be built, as it was.
 func (s Sandbox) planSecret(all *steps, c choice, request machine.Request) Machine {
-	if s.Sources.Problem != nil {
-		all.add(nil, s.Sources.Problem)
+	if blocked := s.blocksEdit(c.secret); blocked != nil && c.action == update {
+		if all.stopped = true; !s.Bound().Halted {
+			all.add(nil, blocked)
+		}
 		return s.Bound()
 	}
-	content, err := request.Build(s.Sources.Values)
-	if err != nil {
-		all.add(nil, problem.From(err))
+	content, p := s.build(c, request)
+	if p != nil {
+		all.add(nil, p)
 		return s.Bound()
 	}
 	if c.VirtualMachine != s.Object.Status.VirtualMachine {
-		all.add(s.bind(c.Binding, &content.Applied), nil)
+		if all.add(s.bind(c, &content.Applied), nil); c.action == replace {
+			return s.Bound()
+		}
 	}
 	secret := content.Secret(s.owner(), c.VirtualMachine)
 	write := &Write{Verb: Create, Object: secret, Action: "create the VM's Secret", Refused: v1alpha1.ReasonInvalidSpec}
@@ -263,7 +295,8 @@ func (s Sandbox) planSecret(all *steps, c choice, request machine.Request) Machi
 	all.add(write, nil)
 	next.Credentials, _ = machine.Credentials(secret)
 	m := s.machine(c.VirtualMachine, next)
-	m.awaitsBoothook = request.Starting && c.action == update && !c.secret.Applied.HasCurrentBoothook()
+	m.awaitsUserData = request.Starting && c.action == update &&
+		(!c.secret.Applied.HasCurrentBoothook() || request.Update != c.secret.Applied.Update)
 	if m.awaitsSecret = s.ownSecret() == nil || request.NeedsTemplate(); s.ownSecret() != nil {
 		m.Halted = m.Halted && s.Bound().Halted // a new template's ttl counts once the Secret holds it
 	}
@@ -271,15 +304,36 @@ func (s Sandbox) planSecret(all *steps, c choice, request machine.Request) Machi
 	return m
 }
 
-func (s Sandbox) bind(binding status.Binding, applied *machine.Applied) *Write {
+func (s Sandbox) build(c choice, request machine.Request) (*machine.Content, *problem.Problem) {
+	if s.Sources.Problem != nil {
+		return nil, s.Sources.Problem
+	}
+	if doubt := s.doubtsUpdate(c, request); doubt != nil {
+		return nil, doubt
+	}
+	content, err := request.Build(s.Sources.Values)
+	return content, problem.From(err)
+}
+
+func (s Sandbox) bind(c choice, applied *machine.Applied) *Write {
+	binding := c.Binding
 	m := s.machine(binding.VirtualMachine, &Secret{Applied: applied})
-	m.Secret, m.Objects = nil, Objects{}
+	updateStatus := s.updateStatus(m)
+	m.Secret, m.Objects, m.Former = nil, Objects{}, Former{}
 	observation := s.observation(m)
-	observation.Binding, observation.Machine.Off = binding, false // a VM that is adopted may well be running
-	observation.Previous.VirtualMachineUID, observation.Previous.Instance, observation.Position = "", "", status.Position{}
+	observation.Binding, observation.Update, observation.Machine.Off = binding, updateStatus, false // a VM that is adopted may well be running
+	observation.Outdated, observation.Position = status.Outdated{}, status.Position{}
+	before := &observation.Previous
+	before.VirtualMachineUID, before.Instance, before.NeverStarted = "", "", c.action != update
+	if c.action == replace {
+		before.Restarts, before.LastTermination, before.ImportedPercent = 0, nil, 0
+	}
 	next, _ := status.Compute(observation, s.Now)
 	write := s.writeStatus(next)
 	write.Action, write.Because, write.Routine = "bind the Sandbox to VM "+binding.VirtualMachine, binding.ColdStartReason, false
+	if c.action == replace {
+		write.Because = haveChanged(s.sourceUpdate().taken)
+	}
 	return write
 }
 
@@ -289,10 +343,15 @@ func (s Sandbox) observation(m Machine) status.Observation {
 		state.Warnings = append(state.Warnings, fmt.Sprintf("VM %s is from a backup of this Sandbox or an earlier one of its name, and is not used: "+
 			"restore its Secret to choose between the two, or delete it", slices.Min(strays)))
 	}
-	return status.Observation{
+	observation := status.Observation{
 		Generation: s.Object.Generation, Previous: s.Object.Status, Binding: s.binding(),
 		Lifetime: s.lifetime(m), Goal: m.Goal(), Machine: state, Position: s.Memory.position,
+		Update: s.updateStatus(m), Outdated: s.outdatedCondition(m),
 	}
+	if observation.Goal.Held {
+		observation.Dependency = s.awaited(m.Secret)
+	}
+	return observation
 }
 
 // writeStatus fails if the Sandbox has changed, so that no status is ever about a spec that was not seen.

@@ -22,7 +22,9 @@ func (m Machine) State() status.Machine {
 		return status.Machine{Phase: v1alpha1.PhasePending, Reason: p.Reason, Message: "the VM cannot be read"}
 	}
 	state := status.MachineOf(m.observed(), m.Now)
-	state.Termination = m.Termination
+	if state.Termination = m.Termination; m.awaitsFormer() {
+		state.Off, state.Message = false, "waiting for VM "+m.Status.Replaces+", which this one replaces, to shut down"
+	}
 	if m.Secret != nil && state.Running && state.RestartRequired == "" && !machine.StartedWith(m.Instance, m.Spec) {
 		state.RestartRequired = "podMetadata and volumes take effect when the VM starts"
 	}
@@ -64,6 +66,9 @@ func (m Machine) Awaited() (kind string, names []string) {
 
 // lookAgain returns when to read what is not watched, or 0 for never.
 func (m Machine) lookAgain() time.Duration {
+	if m.awaitsFormer() {
+		return formerInterval
+	}
 	if m.NeedsRootDisk() {
 		return importInterval
 	}

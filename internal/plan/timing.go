@@ -19,9 +19,8 @@ const (
 	importInterval = 2 * time.Second
 	// EventInterval is how often events are read for a VM that does not start. There are too many to watch.
 	EventInterval = 10 * time.Second
-	// referenceInterval is how often a pool reads its template's ConfigMaps and Secrets, which are not watched. A Sandbox
-	// reads them for itself, so it gets no outdated spare in between.
-	referenceInterval = time.Minute
+	// formerInterval is how often a replaced VM is looked at. Once it is gone, nothing tells whose its instance was.
+	formerInterval = time.Second
 	// orphanInterval renews an event before the API server drops it, which by default is after an hour.
 	orphanInterval = 30 * time.Minute
 )

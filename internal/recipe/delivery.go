@@ -17,6 +17,8 @@ type Delivery struct {
 	ReadyName string
 	// Hostname, when set, replaces the one that the guest booted with, for good.
 	Hostname string
+	// Hosts, unless it is nil, holds the addresses by name that replace those which an earlier delivery put in /etc/hosts.
+	Hosts map[string]string
 	// SSHAuthorizedKeys are for the image's default user. A key that an earlier delivery listed and this one does not
 	// is revoked.
 	SSHAuthorizedKeys []v1alpha1.AuthorizedKey

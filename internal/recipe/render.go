@@ -101,6 +101,15 @@ func (s *script) configureMachine() {
 	if s.delivery.Hostname != "" {
 		commands = append(commands, s.call("set_hostname", s.delivery.Hostname))
 	}
+	if hosts := s.delivery.Hosts; hosts != nil {
+		var entries []string
+		for _, name := range slices.Sorted(maps.Keys(hosts)) {
+			if hosts[name] != "" {
+				entries = append(entries, hosts[name]+" "+name)
+			}
+		}
+		commands = append(commands, s.call("set_hosts", entries...))
+	}
 	s.function("configure_machine", append(commands, s.call("default_user_keys", keyLines(s.delivery.SSHAuthorizedKeys)))...)
 }
 

@@ -2,7 +2,8 @@ package resolve
 
 // These bound the memory and the time that one spec can take. docs/recipes.md states them.
 const (
-	maxObjects = 256
+	// MaxObjects is how many ConfigMaps and Secrets a spec may refer to.
+	MaxObjects = 256
 	// maxFetched covers the whole of the objects referred to, and maxValues the keys that are used.
 	maxFetched = 32 << 20
 	maxValues  = 4 << 20

@@ -39,6 +39,9 @@ type Spec struct {
 	// TTL is 0 for a Sandbox that never expires.
 	TTL      time.Duration
 	OnExpiry v1alpha1.ExpiryAction
+	// Follows is set for updates.sources Follow.
+	Follows bool
+	Replace v1alpha1.ReplacePolicy
 }
 
 // Merge lays own over template, which may be nil. The result shares memory with both, so do not edit it.
@@ -61,11 +64,13 @@ func Merge(name string, template *v1alpha1.Blueprint, own v1alpha1.Blueprint) Sp
 		Network:           mergeNetwork(value(base.Network), value(own.Network)),
 		TTL:               cmp.Or(ownLifetime.TTL, baseLifetime.TTL).Or(0),
 		OnExpiry:          cmp.Or(ownLifetime.OnExpiry, baseLifetime.OnExpiry, v1alpha1.ExpiryStop),
+		Follows:           cmp.Or(value(own.Updates).Sources, value(base.Updates).Sources) == v1alpha1.SourcesFollow,
+		Replace:           cmp.Or(value(own.Updates).Replace, value(base.Updates).Replace, v1alpha1.ReplaceNever),
 	}
 }
 
-// KeepImmutable returns latest with the immutable fields of applied. It defines which those are, and a test holds the
-// CRD's rules to it.
+// KeepImmutable returns latest with those fields of applied that only a new VM can change. It defines which those are,
+// and a test holds the CRD's rules to it.
 func KeepImmutable(applied, latest v1alpha1.Blueprint) v1alpha1.Blueprint {
 	kept, machine := value(applied.Machine), value(latest.Machine)
 	machine.Image, machine.Architecture, machine.Disk = kept.Image, kept.Architecture, kept.Disk

@@ -15,20 +15,25 @@ import (
 const (
 	KindConfigMap = "ConfigMap"
 	KindSecret    = "Secret"
+	KindTemplate  = "SandboxTemplate"
 )
 
-// Object names a ConfigMap or Secret in the Sandbox's namespace.
-type Object struct{ Kind, Name string }
+// Object names a source in the Sandbox's namespace.
+type Object struct {
+	Kind string `json:"kind"`
+	Name string `json:"name"`
+}
 
 // Values holds the data of the objects that were found.
 type Values map[Object]map[string][]byte
 
 // References are what a spec reads from ConfigMaps and Secrets, some of it perhaps twice.
-type References []reference
+type References []Reference
 
-type reference struct {
+// Reference is one key of an object.
+type Reference struct {
 	Object
-	key string
+	Key string
 }
 
 // Getter returns an object's data, or nil if it does not exist.
@@ -37,19 +42,24 @@ type Getter func(Object) (map[string][]byte, error)
 // maxListed is how many of an object's keys a message names.
 const maxListed = 32
 
+// ByObject returns the objects in the order of their first use, and the keys of each.
+func (r References) ByObject() (objects []Object, keys map[Object][]string) {
+	keys = map[Object][]string{}
+	for _, reference := range r {
+		if keys[reference.Object] == nil {
+			objects = append(objects, reference.Object)
+		}
+		keys[reference.Object] = append(keys[reference.Object], reference.Key)
+	}
+	return objects, keys
+}
+
 // Read gets each object once, and keeps the keys that are used. It leaves out what does not exist, for the reader of a
 // value to say who needed it. It neither edits nor keeps the maps that get returns.
 func Read(references References, get Getter) (Values, error) {
-	var objects []Object
-	wanted := map[Object][]string{}
-	for _, r := range references {
-		if wanted[r.Object] == nil {
-			objects = append(objects, r.Object)
-		}
-		wanted[r.Object] = append(wanted[r.Object], r.key)
-	}
-	if len(objects) > maxObjects {
-		return nil, invalid("the spec refers to %d ConfigMaps and Secrets, over the limit of %d: keep several keys in each", len(objects), maxObjects)
+	objects, wanted := references.ByObject()
+	if len(objects) > MaxObjects {
+		return nil, invalid("the spec refers to %d ConfigMaps and Secrets, over the limit of %d: keep several keys in each", len(objects), MaxObjects)
 	}
 	values, fetched, used := Values{}, 0, 0
 	for _, object := range objects {
@@ -140,23 +150,23 @@ func (v Values) read(source *v1alpha1.ValueSource, user string) ([]byte, error) 
 	if err != nil {
 		return nil, err
 	}
-	value, found := data[r.key]
+	value, found := data[r.Key]
 	if !found {
 		verb := "are"
 		if len(data) >= maxListed {
 			verb = "include"
 		}
 		return nil, problem.Waiting.New(v1alpha1.ReasonReferenceNotFound, "%s %q has no key %q, which %s refers to; its keys %s [%s]",
-			r.Kind, r.Name, r.key, user, verb, strings.Join(firstKeys(data), ", "))
+			r.Kind, r.Name, r.Key, user, verb, strings.Join(firstKeys(data), ", "))
 	}
 	return value, nil
 }
 
-func locate(source *v1alpha1.ValueSource) reference {
+func locate(source *v1alpha1.ValueSource) Reference {
 	if ref := source.SecretKeyRef; ref != nil {
-		return reference{Object{KindSecret, ref.Name}, ref.Key}
+		return Reference{Object{KindSecret, ref.Name}, ref.Key}
 	}
-	return reference{Object{KindConfigMap, source.ConfigMapKeyRef.Name}, source.ConfigMapKeyRef.Key}
+	return Reference{Object{KindConfigMap, source.ConfigMapKeyRef.Name}, source.ConfigMapKeyRef.Key}
 }
 
 func (r References) with(source *v1alpha1.ValueSource) References {
@@ -185,7 +195,7 @@ func (s Spec) RecipeReferences() References {
 			found = found.withEnv(step.Env).with(value(step.File).ContentFrom)
 			if ref := value(step.Git).SecretRef; ref != nil {
 				for _, key := range gitKeys {
-					found = append(found, reference{Object{KindSecret, ref.Name}, key})
+					found = append(found, Reference{Object{KindSecret, ref.Name}, key})
 				}
 			}
 		}

@@ -198,7 +198,7 @@ func TestRead(t *testing.T) {
 	denied := errors.New("denied")
 	distinct := func(n int) (references References) {
 		for i := range n {
-			references = append(references, reference{Object{KindSecret, fmt.Sprint(i)}, "used"})
+			references = append(references, Reference{Object{KindSecret, fmt.Sprint(i)}, "used"})
 		}
 		return references
 	}
@@ -209,8 +209,8 @@ func TestRead(t *testing.T) {
 		gets         int
 		want         string
 	}{
-		"each object once":      {references: slices.Repeat(distinct(maxObjects), 2), gets: maxObjects},
-		"too many objects":      {references: distinct(maxObjects + 1), want: fmt.Sprint(problem.Hopeless, "InvalidSpec")},
+		"each object once":      {references: slices.Repeat(distinct(MaxObjects), 2), gets: MaxObjects},
+		"too many objects":      {references: distinct(MaxObjects + 1), want: fmt.Sprint(problem.Hopeless, "InvalidSpec")},
 		"too much that is used": {references: distinct(9), used: 1<<20 + 1, gets: 4, want: fmt.Sprint(problem.Waiting, "InvalidSpec")},
 		"too much in all":       {references: distinct(99), unused: 1<<20 + 1, gets: 32, want: fmt.Sprint(problem.Waiting, "InvalidSpec")},
 		"a failed request":      {references: distinct(2), err: denied, gets: 1, want: fmt.Sprint(problem.Transient, "RequestFailed")},

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"regexp"
+	"slices"
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -157,11 +158,12 @@ var stepStates = map[string]v1alpha1.StepState{
 
 // steps lists the goal's steps, so a guest can add none of its own.
 func (o Observation) steps(journal *agent.Recipe) (steps []v1alpha1.StepStatus, progress string) {
-	if len(o.Goal.Steps) == 0 || o.Goal.Mode != v1alpha1.AgentManaged {
+	all := slices.Concat(o.Goal.Steps, o.Goal.HeldSteps)
+	if len(all) == 0 || o.Goal.Mode != v1alpha1.AgentManaged {
 		return nil, ""
 	}
 	finished := 0
-	for _, step := range o.Goal.Steps {
+	for _, step := range all {
 		entry := recorded(journal, step)
 		status := v1alpha1.StepStatus{Run: step.Run, Name: step.Name, State: cmp.Or(stepStates[entry.State], v1alpha1.StepPending)}
 		if status.State != v1alpha1.StepPending && status.State != v1alpha1.StepRunning {

@@ -41,12 +41,22 @@ func SettledReason(status v1alpha1.SandboxStatus) string {
 	return ""
 }
 
+// ReadyReason is the reason of the condition Ready, or "".
+func ReadyReason(status v1alpha1.SandboxStatus) string {
+	if ready := meta.FindStatusCondition(status.Conditions, v1alpha1.ConditionReady); ready != nil {
+		return ready.Reason
+	}
+	return ""
+}
+
 // layers returns the conditions that say how each part is doing.
 func (o Observation) layers(b bootstrap, status v1alpha1.SandboxStatus) []metav1.Condition {
 	conditions := []metav1.Condition{o.machineRunning(status)}
 	if o.Goal.Mode != v1alpha1.AgentNone && !o.Lifetime.Halted() {
 		conditions = append(conditions, o.agentConnected())
-		if b.readiness != nil || len(o.Goal.Steps) > 0 || o.Goal.WaitFor == v1alpha1.WaitBootstrap {
+		if len(o.Goal.HeldSteps) > 0 && (b.readiness == nil || b.state() == agent.StateReady) {
+			conditions = append(conditions, condition(v1alpha1.ConditionBootstrapped, false, v1alpha1.ReasonPending, "the Sandbox's own steps wait for dependsOn"))
+		} else if b.readiness != nil || len(o.Goal.Steps) > 0 || o.Goal.WaitFor == v1alpha1.WaitBootstrap {
 			conditions = append(conditions, bootstrapped(b))
 		}
 	}
@@ -56,6 +66,9 @@ func (o Observation) layers(b bootstrap, status v1alpha1.SandboxStatus) []metav1
 			message += ", which resets the disk"
 		}
 		conditions = append(conditions, condition(v1alpha1.ConditionRestartRequired, true, "MachineEdited", message))
+	}
+	if o.Outdated.Reason != "" {
+		conditions = append(conditions, condition(v1alpha1.ConditionOutdated, true, o.Outdated.Reason, cut(o.Outdated.Message, maxDetails)))
 	}
 	return conditions
 }

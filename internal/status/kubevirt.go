@@ -26,10 +26,10 @@ type Objects struct {
 func MachineOf(o Objects, now time.Time) Machine {
 	vm, instance := o.VM, o.Instance
 	if vm == nil {
-		return Machine{Off: instance == nil}.waiting(v1alpha1.PhasePending, "", "waiting for the VM to be created")
+		return Machine{Off: instance == nil, MayHaveRun: o.mayHaveRun()}.waiting(v1alpha1.PhasePending, "", "waiting for the VM to be created")
 	}
-	halted := vm.Spec.RunStrategy != nil && *vm.Spec.RunStrategy == virtv1.RunStrategyHalted
-	machine := Machine{UID: string(vm.UID), Off: halted && instance == nil}
+	halted := o.halted()
+	machine := Machine{UID: string(vm.UID), Off: halted && instance == nil, MayHaveRun: o.mayHaveRun()}
 	if instance != nil && instance.Status.Phase == virtv1.Running {
 		machine.Instance = string(instance.UID)
 		// The instance has an address too, but a guest with qemu-guest-agent can make that any address at all.
@@ -59,6 +59,18 @@ func MachineOf(o Objects, now time.Time) Machine {
 	}
 	machine.Running = true
 	return machine
+}
+
+func (o Objects) halted() bool {
+	return o.VM != nil && o.VM.Spec.RunStrategy != nil && *o.VM.Spec.RunStrategy == virtv1.RunStrategyHalted
+}
+
+// mayHaveRun allows for a guest that came and went unseen only on a persistent root. Elsewhere it has left nothing.
+func (o Objects) mayHaveRun() bool {
+	if o.Instance != nil && (o.Instance.IsRunning() || o.Instance.Status.Phase == virtv1.Succeeded) {
+		return true
+	}
+	return o.Disk.Volume != nil && !o.Disk.unfinished() && (o.Instance != nil || !o.halted())
 }
 
 func pendingEdit(vm *virtv1.VirtualMachine, instance *virtv1.VirtualMachineInstance) string {

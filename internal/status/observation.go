@@ -25,12 +25,23 @@ type Observation struct {
 	Guest Guest
 	// Position is what NextPosition last returned.
 	Position Position
+	// Update is about what the Secret holds. Compute sets its InProgress.
+	Update v1alpha1.UpdateStatus
+	// Outdated has no Reason while the Sandbox runs what its sources say.
+	Outdated Outdated
+	// Dependency is what keeps the Sandbox's own steps held, if anything still does.
+	Dependency *problem.Problem
 }
 
 // Binding says which VM is the Sandbox's, and how it came to be.
 type Binding struct {
 	VirtualMachine, Pool, ColdStartReason string
+	// Replaces is the VM that has to be gone before this one is created.
+	Replaces string
 }
+
+// Outdated is the condition of that name.
+type Outdated struct{ Reason, Message string }
 
 // Goal is what the guest must reach.
 type Goal struct {
@@ -44,6 +55,9 @@ type Goal struct {
 	Delivery int64
 	Steps    []Step
 	Probes   []Probe
+	// Held is set while the script lacks the Sandbox's own steps, HeldSteps, which wait for its dependencies.
+	Held      bool
+	HeldSteps []Step
 
 	HasUserData, HasSecretUserData bool
 	PersistentRoot                 bool
@@ -79,6 +93,8 @@ type Machine struct {
 	Running bool
 	// Off is set when the VM is halted and no instance is left.
 	Off bool
+	// MayHaveRun is set when there is a sign, now, that a guest runs or has run.
+	MayHaveRun bool
 	// Instance is the UID of an instance that has started. Pod and IP are the name and the address of its pod.
 	Instance, Pod, IP string
 	// Termination is the last that was seen, which may be old. Failed is the UID of an instance that could not start.

@@ -18,6 +18,9 @@ func Compute(o Observation, now time.Time) (status v1alpha1.SandboxStatus, reche
 	if !o.Machine.Running {
 		o.Guest = Guest{}
 	}
+	if o.isNewUpdate() { // it counts as an edit of the spec would
+		o.Previous.ObservedGeneration = -1
+	}
 	if o.awaitsFirstPoll() {
 		return o.Previous, o.expiry()
 	}
@@ -40,6 +43,8 @@ func Compute(o Observation, now time.Time) (status v1alpha1.SandboxStatus, reche
 		VirtualMachine:     o.Binding.VirtualMachine,
 		Pool:               o.Binding.Pool,
 		ColdStartReason:    o.Binding.ColdStartReason,
+		Replaces:           o.Binding.Replaces,
+		NeverStarted:       (o.Binding.VirtualMachine == "" || o.Previous.NeverStarted) && !o.Machine.MayHaveRun,
 		TemplateGeneration: o.Goal.TemplateGeneration,
 		Image:              o.Goal.Image,
 		UserDataRan:        o.Guest.Status.UserDataRan,
@@ -55,20 +60,8 @@ func Compute(o Observation, now time.Time) (status v1alpha1.SandboxStatus, reche
 	o.showGuest(&status, b)
 	o.showInterruptions(&status, v)
 
-	recheck = o.expiry()
-	if v.outcome == waiting {
-		deadline := o.deadline(v, status.AttemptStartedAt.Time)
-		switch {
-		case now.Before(deadline):
-			if recheck.IsZero() || deadline.Before(recheck) {
-				recheck = deadline
-			}
-		case o.Unsure && SettledReason(o.Previous) != v1alpha1.ReasonTimeout:
-		// After an outage the guest may have been ready for long. The poller wakes us when it has asked.
-		case !o.unasked() || o.Previous.Phase == v1alpha1.PhaseFailed:
-			v = o.overdue(v, last)
-		}
-	}
+	v, recheck = o.holdToDeadline(v, status, now)
+	status.Update = o.update(v)
 	status.Phase = v.phase
 	if last := len(status.Timeline) - 1; last < 0 || status.Timeline[last].Phase != v.phase {
 		status.Timeline = append(status.Timeline, v1alpha1.PhaseStart{Phase: v.phase, StartedAt: *stamp(now)})
@@ -78,9 +71,41 @@ func Compute(o Observation, now time.Time) (status v1alpha1.SandboxStatus, reche
 	return status, recheck
 }
 
+// holdToDeadline fails a wait that has gone on for too long, and otherwise says when to look again.
+func (o Observation) holdToDeadline(v verdict, status v1alpha1.SandboxStatus, now time.Time) (_ verdict, recheck time.Time) {
+	recheck = o.expiry()
+	if v.outcome != waiting || v.reason == v1alpha1.ReasonWaitingForDependency {
+		return v, recheck
+	}
+	switch deadline := o.deadline(v, status.AttemptStartedAt.Time); {
+	case now.Before(deadline):
+		if recheck.IsZero() || deadline.Before(recheck) {
+			recheck = deadline
+		}
+	case o.Unsure && SettledReason(o.Previous) != v1alpha1.ReasonTimeout:
+	// After an outage the guest may have been ready for long. The poller wakes us when it has asked.
+	case !o.unasked() || o.Previous.Phase == v1alpha1.PhaseFailed:
+		v = o.overdue(v, status.LastTermination)
+	}
+	return v, recheck
+}
+
+// isNewUpdate reports whether the Sandbox has taken up, or failed to take up, a change that the status has yet to show.
+func (o Observation) isNewUpdate() bool {
+	before := o.Previous.Update
+	return o.Update.Count != before.Count || o.Update.Refused != "" && o.Update.Refused != before.Refused
+}
+
+func (o Observation) update(v verdict) v1alpha1.UpdateStatus {
+	update, before := o.Update, o.Previous.Update
+	begins := o.isNewUpdate() || update.Follows && o.Previous.VirtualMachine == ""
+	update.InProgress = v.outcome == waiting && (begins || before.InProgress)
+	return update
+}
+
 // IsOverdue reports whether a status is about this generation, and is still not Ready at its deadline.
 func IsOverdue(status v1alpha1.SandboxStatus, generation int64, timeout time.Duration, now time.Time) bool {
-	return status.ObservedGeneration == generation && status.Phase != v1alpha1.PhaseReady &&
+	return status.ObservedGeneration == generation && status.Phase != v1alpha1.PhaseReady && !isAboutDependency(ReadyReason(status)) &&
 		status.AttemptStartedAt != nil && !now.Before(status.AttemptStartedAt.Add(timeout))
 }
 
@@ -135,7 +160,8 @@ func (o Observation) trackAttempt(status *v1alpha1.SandboxStatus, v verdict, now
 	lostReady := meta.IsStatusConditionTrue(previous.Conditions, v1alpha1.ConditionReady) && v.outcome != ready
 	// A stop that the ttl asks for has no edit to start its clock.
 	justExpired := o.Lifetime.Expired && previous.AttemptStartedAt.Before(o.Lifetime.ExpiresAt)
-	if previous.AttemptStartedAt == nil || previous.ObservedGeneration != o.Generation || lostReady || justExpired {
+	if previous.AttemptStartedAt == nil || previous.ObservedGeneration != o.Generation || lostReady || justExpired ||
+		isAboutDependency(ReadyReason(previous)) && !isAboutDependency(v.reason) {
 		status.AttemptStartedAt = stamp(now)
 	} else {
 		status.AttemptStartedAt, status.Timeline = previous.AttemptStartedAt, slices.Clone(previous.Timeline)
@@ -148,6 +174,10 @@ func (o Observation) trackAttempt(status *v1alpha1.SandboxStatus, v verdict, now
 	if status.ImportedPercent > previous.ImportedPercent || o.Machine.Importing && now.Sub(status.AttemptStartedAt.Time) >= o.Goal.Timeout/10 {
 		status.AttemptStartedAt = stamp(now)
 	}
+}
+
+func isAboutDependency(reason string) bool {
+	return reason == v1alpha1.ReasonWaitingForDependency || reason == v1alpha1.ReasonDependencyFailed
 }
 
 func (o Observation) showGuest(status *v1alpha1.SandboxStatus, b bootstrap) {

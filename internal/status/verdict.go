@@ -53,12 +53,20 @@ func (o Observation) judge(b bootstrap, interruptions *v1alpha1.Interruptions) v
 		return o.judgeHalt()
 	case interruptions != nil && interruptions.Count >= maxInterruptions:
 		return judgeInterruptions(*interruptions)
+	case o.Dependency != nil && !o.Dependency.HasClass(problem.Transient) && o.Dependency.Reason != v1alpha1.ReasonWaitingForDependency:
+		return judgeProblem(o.Dependency)
 	case machine.Rejected:
 		return verdict{waiting, machine.Phase, v1alpha1.ReasonMachineRejected, machine.Message}
 	case !machine.Running:
 		return verdict{waiting, machine.Phase, machine.Reason, machine.Message}
 	}
 	v := o.judgeGuest(b)
+	if v.outcome == ready && o.Goal.Held {
+		v = wait(v1alpha1.PhaseBootstrapping, "the dependencies are Ready, and the Sandbox's own steps are about to start")
+		if o.Dependency != nil {
+			v = judgeProblem(o.Dependency)
+		}
+	}
 	if v.outcome != stalled && o.Guest.Status.ShutdownPending {
 		v = wait(v1alpha1.PhaseBootstrapping, "waiting for a shutdown or reboot that is pending in the guest")
 	}
@@ -73,6 +81,8 @@ func judgeProblem(p *problem.Problem) verdict {
 	switch reason := p.Reason; reason {
 	case v1alpha1.ReasonReferenceNotFound, v1alpha1.ReasonKubeVirtMissing, v1alpha1.ReasonRequestFailed:
 		return verdict{waiting, v1alpha1.PhasePending, reason, message}
+	case v1alpha1.ReasonWaitingForDependency:
+		return wait(v1alpha1.PhaseWaitingForDependency, message)
 	default:
 		return fail(reason, message)
 	}
@@ -161,7 +171,7 @@ func (o Observation) judgeProbes(passed verdict) verdict {
 
 func (o Observation) judgeBootstrap(b bootstrap) verdict {
 	switch {
-	case b.readiness == nil && o.Goal.WaitFor == v1alpha1.WaitBootstrap:
+	case b.readiness == nil && o.Goal.WaitFor == v1alpha1.WaitBootstrap && !o.Goal.Held:
 		return wait(v1alpha1.PhaseBootstrapping, "waiting for the guest to write /var/lib/grain/readiness/state")
 	case b.readiness == nil:
 		return succeed("the guest is up")

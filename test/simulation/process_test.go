@@ -26,7 +26,7 @@ import (
 
 // watched says of each kind in a manager's cache whether its objects need our label to be there.
 var watched = map[string]bool{
-	"Sandbox": false, "SandboxPool": false, "SandboxTemplate": false,
+	"Sandbox": false, "SandboxPool": false, "SandboxTemplate": false, "ConfigMap": true,
 	"Secret": true, "Service": true, "NetworkPolicy": true, "VirtualMachine": true, "VirtualMachineInstance": true, "Pod": true,
 }
 
@@ -63,6 +63,7 @@ func (w *world) startManager() *process {
 	p.manager.KubeVirt.Store(true)
 	p.controllers = controllers.New(p.manager)
 	p.manager.WakeSandbox, p.manager.WakePool = p.newQueue(p.controllers.Sandbox).add, p.newQueue(p.controllers.Pool).add
+	p.manager.WakeTemplate = p.newQueue(p.controllers.Template).add
 	if w.configure != nil {
 		w.configure(p)
 	}
@@ -124,6 +125,9 @@ func (p *process) watch(object, next client.Object) {
 		return
 	}
 	p.inFlight[kind] = append(p.inFlight[kind], func() {
+		if _, ours := object.GetLabels()[v1alpha1.LabelMachine]; kind == "ConfigMap" || kind == "Secret" && !ours {
+			p.controllers.SourceChanged(kind, object, next == nil)
+		}
 		before, after := p.cache[kind][object.GetName()], asCached(next)
 		if p.cache.set(kind, object.GetName(), after); before != nil || after != nil {
 			p.controllers.Changed(p.ctx, before, after)

@@ -2103,7 +2103,7 @@ spec:
           message: 'machine.image cannot be changed, added or removed once a guest
             may have run: set updates.replace: IfNeeded in this Sandbox to allow a
             new VM, which discards the root and keeps the claims in machine.volumes'
-          rule: 'oldSelf.?status.?neverStarted.orValue(false) || self.spec.?updates.?replace.orValue(”)
+          rule: 'oldSelf.?status.?neverStarted.orValue(false) || self.spec.?updates.?replace.orValue(''Never'')
             == ''IfNeeded'' || (has(self.spec.machine) && has(self.spec.machine.image)
             ? has(oldSelf.spec.machine) && has(oldSelf.spec.machine.image) && self.spec.machine.image
             == oldSelf.spec.machine.image : !(has(oldSelf.spec.machine) && has(oldSelf.spec.machine.image)))'
@@ -2111,7 +2111,7 @@ spec:
           message: 'machine.architecture cannot be changed, added or removed once
             a guest may have run: set updates.replace: IfNeeded in this Sandbox to
             allow a new VM, which discards the root and keeps the claims in machine.volumes'
-          rule: 'oldSelf.?status.?neverStarted.orValue(false) || self.spec.?updates.?replace.orValue(”)
+          rule: 'oldSelf.?status.?neverStarted.orValue(false) || self.spec.?updates.?replace.orValue(''Never'')
             == ''IfNeeded'' || (has(self.spec.machine) && has(self.spec.machine.architecture)
             ? has(oldSelf.spec.machine) && has(oldSelf.spec.machine.architecture)
             && self.spec.machine.architecture == oldSelf.spec.machine.architecture
@@ -2120,24 +2120,28 @@ spec:
           message: 'machine.disk cannot be changed, added or removed once a guest
             may have run: set updates.replace: IfNeeded in this Sandbox to allow a
             new VM, which discards the root and keeps the claims in machine.volumes'
-          rule: 'oldSelf.?status.?neverStarted.orValue(false) || self.spec.?updates.?replace.orValue(”)
+          rule: 'oldSelf.?status.?neverStarted.orValue(false) || self.spec.?updates.?replace.orValue(''Never'')
             == ''IfNeeded'' || (self.spec.?machine.?disk.hasValue() ? oldSelf.spec.?machine.?disk.hasValue()
-            && self.spec.machine.disk.?storageClassName.orValue(”) == oldSelf.spec.machine.disk.?storageClassName.orValue(”)
-            && !string(self.spec.machine.disk.size).matches(''[eE]'') && quantity(string(self.spec.machine.disk.size)).compareTo(quantity(string(oldSelf.spec.machine.disk.size)))
+            && (has(self.spec.machine.disk.storageClassName) ? has(oldSelf.spec.machine.disk.storageClassName)
+            && self.spec.machine.disk.storageClassName == oldSelf.spec.machine.disk.storageClassName
+            : !has(oldSelf.spec.machine.disk.storageClassName)) && !string(self.spec.machine.disk.size).matches(''[eE]'')
+            && quantity(string(self.spec.machine.disk.size)).compareTo(quantity(string(oldSelf.spec.machine.disk.size)))
             >= 0 : !oldSelf.spec.?machine.?disk.hasValue())'
         - fieldPath: .spec.machine.disk
           message: 'machine.disk.size cannot be raised once a guest may have run:
             add a claim to machine.volumes for more room'
-          rule: oldSelf.?status.?neverStarted.orValue(false) || !(has(self.spec.machine)
+          rule: 'oldSelf.?status.?neverStarted.orValue(false) || !(has(self.spec.machine)
             && has(self.spec.machine.disk) && oldSelf.spec.?machine.?disk.hasValue()
-            && self.spec.machine.disk.?storageClassName.orValue(”) == oldSelf.spec.machine.disk.?storageClassName.orValue(”)
-            && !string(self.spec.machine.disk.size).matches('[eE]') && quantity(string(self.spec.machine.disk.size)).compareTo(quantity(string(oldSelf.spec.machine.disk.size)))
-            > 0)
+            && (has(self.spec.machine.disk.storageClassName) ? has(oldSelf.spec.machine.disk.storageClassName)
+            && self.spec.machine.disk.storageClassName == oldSelf.spec.machine.disk.storageClassName
+            : !has(oldSelf.spec.machine.disk.storageClassName)) && !string(self.spec.machine.disk.size).matches(''[eE]'')
+            && quantity(string(self.spec.machine.disk.size)).compareTo(quantity(string(oldSelf.spec.machine.disk.size)))
+            > 0)'
         - fieldPath: .spec.agent
           message: 'agent.mode cannot be changed, added or removed once a guest may
             have run: set updates.replace: IfNeeded in this Sandbox to allow a new
             VM, which discards the root and keeps the claims in machine.volumes'
-          rule: 'oldSelf.?status.?neverStarted.orValue(false) || self.spec.?updates.?replace.orValue(”)
+          rule: 'oldSelf.?status.?neverStarted.orValue(false) || self.spec.?updates.?replace.orValue(''Never'')
             == ''IfNeeded'' || (has(self.spec.agent) && has(self.spec.agent.mode)
             ? has(oldSelf.spec.agent) && has(oldSelf.spec.agent.mode) && self.spec.agent.mode
             == oldSelf.spec.agent.mode : !(has(oldSelf.spec.agent) && has(oldSelf.spec.agent.mode)))'
@@ -2146,7 +2150,7 @@ spec:
             have run, because cloud-init runs it only once: put the change in recipe.steps,
             or set updates.replace: IfNeeded in this Sandbox to allow a new VM, which
             discards the root and keeps the claims in machine.volumes'
-          rule: 'oldSelf.?status.?neverStarted.orValue(false) || self.spec.?updates.?replace.orValue(”)
+          rule: 'oldSelf.?status.?neverStarted.orValue(false) || self.spec.?updates.?replace.orValue(''Never'')
             == ''IfNeeded'' || (has(self.spec.userData) ? has(oldSelf.spec.userData)
             && self.spec.userData == oldSelf.spec.userData : !(has(oldSelf.spec.userData)))'
         - fieldPath: .spec.networkData
@@ -2154,7 +2158,7 @@ spec:
             have run, because cloud-init applies it only once: set updates.replace:
             IfNeeded in this Sandbox to allow a new VM, which discards the root and
             keeps the claims in machine.volumes'
-          rule: 'oldSelf.?status.?neverStarted.orValue(false) || self.spec.?updates.?replace.orValue(”)
+          rule: 'oldSelf.?status.?neverStarted.orValue(false) || self.spec.?updates.?replace.orValue(''Never'')
             == ''IfNeeded'' || (has(self.spec.networkData) ? has(oldSelf.spec.networkData)
             && self.spec.networkData == oldSelf.spec.networkData : !(has(oldSelf.spec.networkData)))'
     served: true

@@ -1,5 +1,5 @@
 # shellcheck shell=sh disable=SC2034,SC2154 # variables are shared between the files; a test checks a whole script
-# The host name and SSH keys. A key's id is the key itself, and KEYS are lines of "ID LINE".
+# The host name, the names of dependencies, and SSH keys. A key's id is the key itself, and KEYS are lines of "ID LINE".
 
 set_hostname() {
 	read -r current_hostname </proc/sys/kernel/hostname
@@ -12,6 +12,19 @@ set_hostname() {
 	fi
 	echo "$1" >/etc/hostname && printf '\n127.0.1.1 %s\n' "$1" >>/etc/hosts && hostname "$1" &&
 		echo "$1" >"$state_dir/hostname" || exit
+}
+
+# usage: set_hosts ['ADDRESS NAME']...
+# With manage_etc_hosts, cloud-init writes /etc/hosts from its template at each boot.
+set_hosts() {
+	for hosts_file in /etc/hosts /etc/cloud/templates/hosts.*.tmpl; do
+		[ -f "$hosts_file" ] || [ "$hosts_file" = /etc/hosts ] || continue
+		hosts=$(
+			[ ! -f "$hosts_file" ] || awk '!/ # Sandbar: dependsOn$/' "$hosts_file"
+			[ $# -eq 0 ] || printf '%s # Sandbar: dependsOn\n' "$@"
+		)
+		write_if_different "$hosts_file" root 644 "$hosts$nl" || :
+	done
 }
 
 default_user_keys() {

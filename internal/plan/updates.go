@@ -1,0 +1,236 @@
+package plan
+
+import (
+	"cmp"
+	"slices"
+	"time"
+
+	"k8s.io/utils/ptr"
+
+	"sandbar.dev/sandbar/api/v1alpha1"
+	"sandbar.dev/sandbar/internal/machine"
+	"sandbar.dev/sandbar/internal/problem"
+	"sandbar.dev/sandbar/internal/resolve"
+	"sandbar.dev/sandbar/internal/status"
+)
+
+// followWindow is how long a Pinned Sandbox follows its sources after a change of revision: the 30 s by which the parts
+// of a commit may be apart, and a little for applying the last.
+const followWindow = 32 * time.Second
+
+// comparison holds a Sandbox's VM against its sources. The Sandbox's plan and its template's both go by it.
+type comparison struct {
+	sandbox *v1alpha1.Sandbox
+	applied *machine.Applied
+	sources machine.Fingerprints
+	// neverStarted is set when a new VM would discard nothing.
+	neverStarted bool
+}
+
+// mayReplace goes by a template's setting only if the template still has it.
+func (c comparison) mayReplace() bool {
+	if own := ptr.Deref(c.sandbox.Spec.Updates, v1alpha1.Updates{}).Replace; c.neverStarted || own != "" {
+		return c.neverStarted || own == v1alpha1.ReplaceIfNeeded
+	}
+	spec, template := c.applied.Spec(c.sandbox), c.sources.Template(c.sandbox.Spec.TemplateRef)
+	return spec.Replace == v1alpha1.ReplaceIfNeeded && spec.Machine.Disk == nil &&
+		template != nil && ptr.Deref(template.Spec.Updates, v1alpha1.Updates{}).Replace == v1alpha1.ReplaceIfNeeded
+}
+
+// split parts the differences that can be taken up from those that cannot.
+func (c comparison) split(differences []machine.Difference) (allowed, forbidden []machine.Difference) {
+	replaces := c.neverStarted || slices.ContainsFunc(differences, needs(machine.NeedsNewVM)) && c.mayReplace()
+	for _, difference := range differences {
+		if difference.Needs < machine.NeedsNewVM || replaces {
+			allowed = append(allowed, difference)
+		} else {
+			forbidden = append(forbidden, difference)
+		}
+	}
+	return allowed, forbidden
+}
+
+func (c comparison) differences() (allowed, forbidden []machine.Difference) {
+	return c.split(c.applied.Differences(c.sandbox, c.sources))
+}
+
+func needs(need machine.Need) func(machine.Difference) bool {
+	return func(d machine.Difference) bool { return d.Needs == need }
+}
+
+func needsVM(d machine.Difference) bool    { return d.Needs >= machine.NeedsNewVM }
+func ofTemplate(d machine.Difference) bool { return d.OfTemplate }
+
+func isFailing(stored v1alpha1.SandboxStatus) bool {
+	return stored.Phase == v1alpha1.PhaseFailed || stored.Update.Refused != "" || status.ReadyReason(stored) == v1alpha1.ReasonProbeFailed
+}
+
+// skipsTheQueue reports whether a follower has nothing that a rollout could break. One that the rollout has already
+// taken keeps its place, unless it fails.
+func skipsTheQueue(stored v1alpha1.SandboxStatus, taken bool) bool {
+	return isFailing(stored) || !taken && (stored.NeverStarted || stored.Phase == v1alpha1.PhaseWaitingForDependency)
+}
+
+// sourceUpdate is what a Sandbox does about its sources now.
+type sourceUpdate struct {
+	// taken are the differences that it takes up.
+	taken   []machine.Difference
+	problem *problem.Problem
+}
+
+func (u sourceUpdate) replaces() bool { return slices.ContainsFunc(u.taken, needsVM) }
+
+// comparison has no applied while the Sandbox has no Secret of its own.
+func (s Sandbox) comparison() comparison {
+	c := comparison{sandbox: s.Object, sources: s.Fingerprints, neverStarted: s.Object.Status.NeverStarted}
+	if traces := s.Traces.Object; traces != nil && traces.MayHaveRun {
+		c.neverStarted = false
+	}
+	if secret := s.ownSecret(); secret != nil {
+		if c.applied = secret.Applied; c.applied.Used == nil {
+			c.applied = new(*c.applied)
+			c.applied.Used = s.Baseline
+		}
+	}
+	return c
+}
+
+func (s Sandbox) sourceUpdate() sourceUpdate {
+	c := s.comparison()
+	if c.applied == nil {
+		return sourceUpdate{}
+	}
+	if edits := c.applied.Edits(s.Object, c.sources); len(edits) > 0 {
+		allowed, forbidden := c.split(edits)
+		if len(forbidden) > 0 {
+			return sourceUpdate{problem: refuseEdit(forbidden)}
+		}
+		return sourceUpdate{taken: allowed}
+	}
+	allowed, _ := c.differences()
+	if s.Object.Spec.TemplateRef != nil && c.sources.Template(s.Object.Spec.TemplateRef) == nil {
+		allowed = slices.DeleteFunc(allowed, needsVM) // none can be made without the template
+	}
+	if len(allowed) > 0 && (s.revised(c.applied) || s.inWindow(c.applied) || s.hasTurn(c.applied, allowed)) {
+		return sourceUpdate{taken: allowed}
+	}
+	return sourceUpdate{}
+}
+
+func refuseEdit(edits []machine.Difference) *problem.Problem {
+	if !slices.ContainsFunc(edits, needs(machine.NeedsNewVM)) {
+		return problem.Hopeless.New(v1alpha1.ReasonInvalidSpec, "machine.disk.size was raised, and a root cannot grow once a guest may have run: "+
+			"delete the Sandbox and create it again, or add a claim to machine.volumes")
+	}
+	return problem.Hopeless.New(v1alpha1.ReasonInvalidSpec, "%s was edited, which needs a new VM, and a guest may have run in this one, so nothing is discarded: "+
+		"set updates.replace: IfNeeded in this Sandbox to discard its root, and to keep it instead, put the old value back in the same edit", listOf(edits))
+}
+
+func (s Sandbox) revised(applied *machine.Applied) bool {
+	return applied.Sandbox != "" && applied.Revision != s.Object.Spec.Revision
+}
+
+// inWindow allows for a manager that was down or behind when the window ended, and for a commit that has yet to be mended.
+func (s Sandbox) inWindow(applied *machine.Applied) bool {
+	until := applied.FollowsUntil
+	return !until.IsZero() && (s.Now.Before(until) || !s.Fingerprints.EditedAfter(until) || s.Object.Status.Update.Refused != "")
+}
+
+// EndsWindow reports whether the Sandbox is to have its last look at its sources, for which no cache will do.
+func (s Sandbox) EndsWindow() bool {
+	secret := s.ownSecret()
+	return secret != nil && !secret.Applied.FollowsUntil.IsZero() && !s.Now.Before(secret.Applied.FollowsUntil)
+}
+
+// hasTurn reports whether a follower may take up these differences now.
+func (s Sandbox) hasTurn(applied *machine.Applied, differences []machine.Difference) bool {
+	if !applied.Spec(s.Object).Follows || s.lifetime(s.Bound()).Halted() {
+		return false
+	}
+	if !slices.ContainsFunc(differences, ofTemplate) || s.starting() || skipsTheQueue(s.Object.Status, s.Turn != nil) {
+		return true
+	}
+	return s.Turn != nil && s.Turn.Sources == s.Fingerprints.Version(s.Object.Spec.TemplateRef)
+}
+
+// Watched returns the values that the VM was given, and whether there is a VM to compare with its sources.
+func (s Sandbox) Watched() (resolve.References, bool) {
+	if applied := s.comparison().applied; applied != nil {
+		return applied.Used.References(), true
+	}
+	return nil, false
+}
+
+// NeedsBaseline reports whether the Secret is of a release that did not note which values it used.
+func (s Sandbox) NeedsBaseline() bool {
+	secret := s.ownSecret()
+	return secret != nil && secret.Applied.Used == nil && s.Baseline == nil
+}
+
+// NeedsTraces reports whether a VM is about to be replaced on the status's word that it has never started.
+func (s Sandbox) NeedsTraces() bool {
+	return s.Object.Status.NeverStarted && s.sourceUpdate().replaces()
+}
+
+// hasUpdateToStore reports whether the Secret is to be written though the spec is as it was. A template's rollout needs
+// the baseline of a follower there.
+func (s Sandbox) hasUpdateToStore(secret *Secret) bool {
+	return len(s.sourceUpdate().taken) > 0 || s.EndsWindow() && s.Unreadable == nil || s.dependencies(secret).Differs(secret.Applied.Dependencies) ||
+		secret.Applied.Used == nil && s.Baseline != nil && secret.Applied.Spec(s.Object).Follows
+}
+
+// withUpdate adds to a request what the Sandbox takes up by itself, and what it remembers of that.
+func (s Sandbox) withUpdate(request machine.Request, c choice) machine.Request {
+	stored, before := s.Object.Status.Update, s.Former.Applied
+	request.Update, request.Baseline = machine.Update{Count: stored.Count, WasFailing: stored.WasFailing}, s.Baseline
+	if c.secret != nil {
+		before, request.Update = c.secret.Applied, c.secret.Applied.Update
+	}
+	if before != nil && s.revised(before) {
+		request.FollowsUntil = s.Now.Add(followWindow)
+	} else if before != nil && (!s.EndsWindow() || s.Unreadable != nil) {
+		request.FollowsUntil = before.FollowsUntil
+	}
+	taken := s.sourceUpdate().taken
+	if c.action == update {
+		request.Dependencies = s.dependencies(c.secret)
+	} else {
+		request.Dependencies = s.dependencies(nil)
+	}
+	if len(taken) > 0 || c.action == update && !c.secret.IsSpare() && request.Dependencies.Differs(before.Dependencies) {
+		request.Update.Count++
+	}
+	if slices.ContainsFunc(taken, ofTemplate) {
+		request.Update.WasFailing = isFailing(s.Object.Status)
+	}
+	request.TakesTemplate = len(taken) > 0 && s.Fingerprints.Template(s.Object.Spec.TemplateRef) != nil
+	request.Rerenders = slices.ContainsFunc(taken, needs(machine.NeedsDelivery))
+	return request
+}
+
+// doubtsUpdate keeps an update from resting on what was unreadable, or has changed since it was decided on.
+func (s Sandbox) doubtsUpdate(c choice, request machine.Request) *problem.Problem {
+	ref := s.Object.Spec.TemplateRef
+	switch {
+	case c.action == replace && (s.Unreadable != nil || s.Traces.Problem != nil):
+		return cmp.Or(s.Unreadable, s.Traces.Problem)
+	case ref != nil && (request.TakesTemplate || c.action == replace) &&
+		machine.VersionOf(s.Sources.Template) != s.Fingerprints[machine.TemplateObject(ref.Name)].Version:
+		return problem.Stale("the template has just been edited")
+	}
+	return nil
+}
+
+// updateStatus is status.update for a VM, but for what came of this reconcile.
+func (s Sandbox) updateStatus(m Machine) v1alpha1.UpdateStatus {
+	stored := s.Object.Status.Update
+	if m.Secret == nil {
+		return v1alpha1.UpdateStatus{Follows: m.Spec.Follows || stored.Follows, Count: stored.Count, WasFailing: stored.WasFailing}
+	}
+	return v1alpha1.UpdateStatus{Follows: m.Spec.Follows, Count: m.Secret.Applied.Update.Count, WasFailing: m.Secret.Applied.Update.WasFailing}
+}
+
+// showsUpdate reports whether the stored status is about the last update that the Secret holds.
+func (s Sandbox) showsUpdate(m Machine) bool {
+	return m.Secret == nil || m.Secret.Applied.Update.Count == s.Object.Status.Update.Count
+}
