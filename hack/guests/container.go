@@ -37,6 +37,7 @@ type ContainerConfig struct {
 	KeepRoot string            // a directory that keeps the root's changes for a later start; else they are in memory
 	RootSize int64             // bytes that the guest can write to a root that is not kept; default 2 GiB
 	MAC      string
+	Gateway  *Gateway // nil leaves the guest with no route at all
 }
 
 // File is a file to put in a container guest.
@@ -73,9 +74,23 @@ func StartContainer(ctx context.Context, config ContainerConfig) (*Container, er
 	}
 	cmd := exec.Command("bash", args...)
 	cmd.Dir, cmd.Env = c.dir, guestEnv
-	if c.supervisor, err = proc.StartTidy(cmd, c.ConsoleLog()); err != nil {
+	running, end := context.WithCancel(context.Background())
+	if config.Gateway != nil {
+		cmd.ExtraFiles = make([]*os.File, 1)
+		cmd.ExtraFiles[0], err = config.Gateway.open(running)
+		defer cmd.ExtraFiles[0].Close()
+	}
+	if err == nil {
+		c.supervisor, err = proc.StartTidy(cmd, c.ConsoleLog())
+	}
+	if err != nil {
+		end()
 		return nil, err
 	}
+	go func() {
+		<-c.Done()
+		end()
+	}()
 	if _, err := c.waitForInit(ctx); err != nil {
 		c.Kill()
 		return nil, err
@@ -100,14 +115,17 @@ func (c *Container) prepare(config ContainerConfig) ([]string, error) {
 	if err != nil {
 		return nil, err
 	}
-	var kept string
+	var kept, routed string
+	if config.Gateway != nil {
+		routed = config.Gateway.Range.String()
+	}
 	if config.KeepRoot != "" {
 		if kept, err = makeDir(config.KeepRoot); err != nil {
 			return nil, err
 		}
 	}
 	size := strconv.FormatInt(cmp.Or(config.RootSize, 2<<30), 10)
-	args := []string{"container.sh", "supervise", c.cgroup, root, kept, size, cmp.Or(config.MAC, defaultMAC), Address}
+	args := []string{"container.sh", "supervise", c.cgroup, root, kept, size, cmp.Or(config.MAC, defaultMAC), Address, routed}
 	for target, source := range config.Binds {
 		if source, err = makeDir(source); err != nil {
 			return nil, err

@@ -1,10 +1,11 @@
 #!/bin/bash
 # Runs a container guest in the current directory, which holds files.tar. Each stage starts the next.
-# usage: container.sh supervise CGROUP ROOT KEPT-ROOT SIZE MAC ADDRESS [NSPAWN-OPTION...]
+# usage: container.sh supervise CGROUP ROOT KEPT-ROOT SIZE MAC ADDRESS ROUTED [NSPAWN-OPTION...]
+# Unless it is empty, ROUTED is the range of a gateway, whose network namespace is descriptor 3.
 set -euo pipefail
 stage=$1
 shift
-cgroup=$1 root=$2 kept=$3 size=$4 mac=$5 address=$6
+cgroup=$1 root=$2 kept=$3 size=$4 mac=$5 address=$6 routed=$7
 
 # Stays outside the guest, to remove the one thing that the kernel does not: the cgroup.
 supervise() {
@@ -29,7 +30,7 @@ remove_cgroup() {
 }
 
 boot() {
-	shift 6
+	shift 7
 	mkdir -p lower changes root
 	mount --bind -o ro "$root" lower
 	if [ -n "$kept" ]; then
@@ -42,7 +43,7 @@ boot() {
 	mount -t overlay -o lowerdir=lower,upperdir=changes/upper,workdir=changes/work,redirect_dir=on root root
 	(umask 022 && tar -xmf files.tar -C root --keep-directory-symlink)
 
-	# The cable's other end is plugged into nothing, and there is no default route.
+	# The cable's other end is plugged into the gateway or into nothing, and there is no default route.
 	ip -batch - <<-LINKS
 		link add name eth0 address $mac type veth peer name cable
 		address add $address/24 dev eth0
@@ -50,6 +51,18 @@ boot() {
 		link set dev cable up
 		link set dev eth0 up
 	LINKS
+	if [ -n "$routed" ]; then
+		local gateway=${address%.*}.2
+		ip link set dev cable netns /proc/self/fd/3
+		nsenter --net=/proc/self/fd/3 ip -batch - <<-GATEWAY
+			address add $gateway/24 dev cable
+			link set dev lo up
+			link set dev cable up
+			route add local $routed dev lo
+		GATEWAY
+		ip route add "$routed" via "$gateway"
+		exec 3<&-
+	fi
 
 	# nspawn sees the same cgroup v2 host everywhere, and keeps its own state out of the real one's /run.
 	mount -t tmpfs run /run

@@ -91,16 +91,7 @@ func Forward(guest Guest, address netip.Addr, ports ...int) error {
 			cancel()
 			return err
 		}
-		context.AfterFunc(ctx, func() { _ = listener.Close() })
-		go func() {
-			for {
-				client, err := listener.AcceptTCP()
-				if err != nil {
-					return
-				}
-				go relay(ctx, client, guest, port)
-			}
-		}()
+		go serve(ctx, listener, func(ctx context.Context, _ netip.AddrPort) (net.Conn, error) { return guest.Dial(ctx, port) })
 	}
 	go func() {
 		<-guest.Done()
@@ -109,9 +100,24 @@ func Forward(guest Guest, address netip.Addr, ports ...int) error {
 	return nil
 }
 
-func relay(ctx context.Context, client *net.TCPConn, guest Guest, port int) {
+// dialer gives the other side of a connection that was made to an address.
+type dialer = func(ctx context.Context, to netip.AddrPort) (net.Conn, error)
+
+// serve relays a listener's connections, and closes them and it when ctx ends.
+func serve(ctx context.Context, listener *net.TCPListener, dial dialer) {
+	context.AfterFunc(ctx, func() { _ = listener.Close() })
+	for {
+		client, err := listener.AcceptTCP()
+		if err != nil {
+			return
+		}
+		go relay(ctx, client, dial)
+	}
+}
+
+func relay(ctx context.Context, client *net.TCPConn, dial dialer) {
 	defer client.Close()
-	server, err := guest.Dial(ctx, port)
+	server, err := dial(ctx, client.LocalAddr().(*net.TCPAddr).AddrPort())
 	if err != nil {
 		_ = client.SetLinger(0) // a reset is the nearest thing to a refusal
 		return

@@ -54,31 +54,44 @@ func initIn(cgroup string) int {
 	return 0
 }
 
-// dialIn connects from inside another network namespace. The socket stays there when the thread returns.
-func dialIn(ctx context.Context, namespace, address string) (net.Conn, error) {
+// dialIn connects from inside another network namespace.
+func dialIn(ctx context.Context, namespace, address string) (conn net.Conn, err error) {
 	there, err := os.Open(namespace)
 	if err != nil {
 		return nil, err
 	}
 	defer there.Close()
+	err = visitNetwork(func(here *os.File) error {
+		if sameFile(here, there) {
+			return ErrEnded // its process id has been reused, and the address is not ours to dial from here
+		}
+		return unix.Setns(int(there.Fd()), unix.CLONE_NEWNET)
+	}, func() error {
+		conn, err = (&net.Dialer{}).DialContext(ctx, "tcp4", address)
+		return err
+	})
+	return conn, err
+}
+
+const threadNetwork = "/proc/thread-self/ns/net"
+
+// visitNetwork works in the network namespace that enter moves its thread to. Sockets stay there when the thread returns.
+func visitNetwork(enter func(here *os.File) error, work func() error) error {
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
-	here, err := os.Open("/proc/thread-self/ns/net")
+	here, err := os.Open(threadNetwork)
 	if err != nil {
-		return nil, err
+		return err
 	}
 	defer here.Close()
-	if sameFile(here, there) {
-		return nil, ErrEnded // its process id has been reused, and the address is not ours to dial from here
+	if err := enter(here); err != nil {
+		return fmt.Errorf("entering the guest's network: %w", err)
 	}
-	if err := unix.Setns(int(there.Fd()), unix.CLONE_NEWNET); err != nil {
-		return nil, fmt.Errorf("entering the guest's network: %w", err)
-	}
-	conn, err := (&net.Dialer{}).DialContext(ctx, "tcp4", address)
+	err = work()
 	if err := unix.Setns(int(here.Fd()), unix.CLONE_NEWNET); err != nil {
 		panic(fmt.Sprintf("a thread is stuck in a guest's network: %v", err))
 	}
-	return conn, err
+	return err
 }
 
 func sameFile(a, b *os.File) bool {
