@@ -138,6 +138,7 @@ func (c *Cluster) startVirt(ctx context.Context, opts Options) (err error) {
 		Config:      c.configFor(localvirt.User),
 		Dir:         filepath.Join(c.Dir, "localvirt"),
 		Pods:        c.slot.pods,
+		Services:    serviceRange,
 		Certificate: c.identity.certificate,
 		Guest:       opts.Guest,
 		StandIns:    map[localvirt.Kind]localvirt.StandIn{simulated.Kind: c.Simulated},

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"net/http"
+	"net/netip"
 	"net/url"
 	"os"
 	"os/exec"
@@ -22,6 +23,8 @@ import (
 
 // startLimit is generous, since tests start clusters on machines that are busy compiling.
 const startLimit = 5 * time.Minute
+
+var serviceRange = netip.MustParsePrefix("10.96.0.0/16")
 
 func (c *Cluster) file(name string) string { return filepath.Join(c.Dir, name) }
 
@@ -94,7 +97,7 @@ func (c *Cluster) startAPIServer(ctx context.Context) error {
 		"--token-auth-file="+c.file("tokens.csv"), "--authorization-mode=RBAC",
 		"--service-account-issuer=https://kubernetes.default.svc",
 		"--service-account-key-file="+key, "--service-account-signing-key-file="+key,
-		"--service-cluster-ip-range=10.96.0.0/16",
+		"--service-cluster-ip-range="+serviceRange.String(),
 		"--enable-admission-plugins=OwnerReferencesPermissionEnforcement",
 		// These two wait for controllers that do not run here.
 		"--disable-admission-plugins=ServiceAccount,TaintNodesByCondition",

@@ -69,7 +69,12 @@ func TestGuestLivesAsUnderKubeVirt(t *testing.T) {
 		UserDataSecretRef: &corev1.LocalObjectReference{Name: "seed"},
 	}})
 	l.vm.Spec.Template.ObjectMeta.Labels = map[string]string{"team": "a"}
-	secret := &corev1.Secret{ObjectMeta: l.meta("seed"), StringData: map[string]string{"userdata": "#!/bin/sh\necho one >>/ran\n"}}
+	server := l.newServer()
+	clusterIP := server.service("early", "server")
+	firstServer := server.start()
+	server.awaitBoot()
+	userData := "#!/bin/sh\necho one >>/ran\n" + ask(clusterIP, servicePort) + " >/answer-at-boot\n"
+	secret := &corev1.Secret{ObjectMeta: l.meta("seed"), StringData: map[string]string{"userdata": userData}}
 	l.create(secret)
 	first := l.start()
 	l.awaitBoot()
@@ -95,6 +100,16 @@ func TestGuestLivesAsUnderKubeVirt(t *testing.T) {
 		t.Errorf("a closed port gave %d", code)
 	}
 
+	t.Log("a Service leads to its endpoint, as policies allow, and no route leads elsewhere")
+	l.expect("ip -4 route | cut -d' ' -f1", "10.0.2.0/24\n10.96.0.0/16")
+	l.expect("cat /answer-at-boot", "server")
+	l.expectAnswer(clusterIP, targetPort, reset)
+	l.expectAnswer(server.service("absent", "absent"), servicePort, reset)
+	l.expectAnswer(server.service("late", "server"), servicePort, "server")
+	l.expectPolicies(server, clusterIP)
+	l.check(server.instance().Crash())
+	server.awaitRunning(firstServer)
+
 	t.Log("a migration changes only the address")
 	l.check(l.put(shared.Config, "virtualmachines", "migrate"))
 	moved := first.DeepCopy()
@@ -110,6 +125,11 @@ func TestGuestLivesAsUnderKubeVirt(t *testing.T) {
 	if l.awaitRunning(nil).UID != first.UID {
 		t.Error("a reset replaced the instance")
 	}
+
+	t.Log("the Service leads from the rebooted guest to the server's new instance")
+	server.awaitBoot()
+	l.expectAnswer(clusterIP, servicePort, "server")
+	l.check(shared.Client.Delete(l.ctx, server.vm))
 
 	t.Log("a poweroff gives a new instance, address and disk")
 	old := l.instance()

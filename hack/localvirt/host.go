@@ -67,6 +67,8 @@ type Options struct {
 	Dir string
 	// Pods is the loopback range that pod addresses come from. Its first 256 addresses are left alone.
 	Pods netip.Prefix
+	// Services is the API server's range of cluster IPs, to which container guests have a route.
+	Services netip.Prefix
 	// Certificate is self-signed. It serves webhooks and subresources, and the API server's proxy must present it.
 	Certificate tls.Certificate
 	// Guest is the default Kind; VM if empty.

@@ -158,6 +158,7 @@ func (i *Instance) startContainer(ctx context.Context, seed *guests.Seed, root a
 	config := guests.ContainerConfig{
 		Dir: i.dir, Root: dir, Seed: seed, MAC: i.mac(), RootSize: root.size,
 		Files: map[string]guests.File{}, Devices: map[string]string{},
+		Gateway: &guests.Gateway{Range: i.host.opts.Services, Dial: i.dialService},
 	}
 	if root.keep != "" {
 		config.KeepRoot, config.RootSize = filepath.Join(root.keep, "root"), 0
