@@ -36,6 +36,27 @@ func TestRenderResolvesFromItsInput(t *testing.T) {
 	}
 }
 
+// The rules that freeze a VM's fields compare with a stored Sandbox, so none of them may refuse a new one.
+func TestRenderTakesAFollowerWithDependenciesAndEveryFrozenField(t *testing.T) {
+	run(t, `
+apiVersion: sandbar.dev/v1alpha1
+kind: SandboxTemplate
+metadata: {name: base}
+spec: {updates: {sources: Follow}, rollout: {maxUnavailable: 2}}
+---
+apiVersion: sandbar.dev/v1alpha1
+kind: Sandbox
+metadata: {name: app}
+spec:
+  templateRef: {name: base}
+  dependsOn: [{name: db}]
+  machine: {image: debian, architecture: amd64, disk: {size: 8Gi}}
+  agent: {mode: Managed}
+  userData: {value: "#cloud-config\ntimezone: UTC"}
+  networkData: {value: "version: 2"}
+`, "render", "-f", "-").expect(t, 0, "kind: VirtualMachine", "sandbar.dev/sandbox: app")
+}
+
 func TestRenderTakesEverySample(t *testing.T) {
 	samples, err := filepath.Glob("../../config/samples/*.yaml")
 	must(t, err)

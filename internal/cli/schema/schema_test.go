@@ -26,16 +26,25 @@ func validateAll(t *testing.T, file manifest.File) (count int, err error) {
 
 func TestEachKindOfRuleIsApplied(t *testing.T) {
 	const head = "apiVersion: sandbar.dev/v1alpha1\nkind: Sandbox\nmetadata: {name: lab}\n"
+	const template = "apiVersion: sandbar.dev/v1alpha1\nkind: SandboxTemplate\nmetadata: {name: base}\n"
 	const image = "machine: {image: debian}"
 	for text, want := range map[string]string{
-		head + "spec: {" + image + ", recipe: null}\nstatus: {phase: 1}":                    "",
-		strings.Replace(head, "name: lab", "generateName: a-", 1) + "spec: {" + image + "}": "",
-		head + "spec: {" + image + ", recipe: {steps: [{name: a, run: b, runas: c}]}}":      `unknown field "spec.recipe.steps[0].runas"`,
-		strings.Replace(head, "lab", "lab, label: {}", 1) + "spec: {" + image + "}":         `unknown field "metadata.label"`,
-		strings.Replace(head, "lab", "lab, labels: {a: b c}", 1) + "spec: {}":               "metadata.labels",
-		strings.Replace(head, "lab", "9lab", 1) + "spec: {" + image + "}":                   "becomes the guest's hostname",
-		strings.Replace(head, "Sandbox", "Sandbx", 1):                                       "not one of Sandbox, SandboxPool, SandboxTemplate",
-		strings.Replace(head, "v1alpha1", "v1", 1):                                          "is not sandbar.dev/v1alpha1",
+		head + "spec: {" + image + ", recipe: null}\nstatus: {phase: 1}":                                           "",
+		strings.Replace(head, "name: lab", "generateName: a-", 1) + "spec: {" + image + "}":                        "",
+		head + "spec: {" + image + ", recipe: {steps: [{name: a, run: b, runas: c}]}}":                             `unknown field "spec.recipe.steps[0].runas"`,
+		strings.Replace(head, "lab", "lab, label: {}", 1) + "spec: {" + image + "}":                                `unknown field "metadata.label"`,
+		strings.Replace(head, "lab", "lab, labels: {a: b c}", 1) + "spec: {}":                                      "metadata.labels",
+		strings.Replace(head, "lab", "9lab", 1) + "spec: {" + image + "}":                                          "becomes the guest's hostname",
+		strings.Replace(head, "Sandbox", "Sandbx", 1):                                                              "not one of Sandbox, SandboxPool, SandboxTemplate",
+		strings.Replace(head, "v1alpha1", "v1", 1):                                                                 "is not sandbar.dev/v1alpha1",
+		head + "spec: {" + image + ", updates: {sources: Follow, replace: IfNeeded}, dependsOn: [{name: db}]}":     "",
+		head + "spec: {" + image + ", updates: {sources: follow}}":                                                 `supported values: "Pinned", "Follow"`,
+		head + "spec: {" + image + ", dependsOn: [{name: db}, {name: db}]}":                                        "Duplicate value",
+		head + "spec: {" + image + ", rollout: {maxUnavailable: 1}}":                                               "move it to the SandboxTemplate",
+		template + "spec: {rollout: {maxUnavailable: 25%}, updates: {sources: Follow}}\nstatus: {followers: many}": "",
+		template + "spec: {rollout: {maxUnavailable: 0}}":                                                          "from 1 to 1000",
+		template + "spec: {dependsOn: [{name: db}]}":                                                               `unknown field "spec.dependsOn"`,
+
 		head:              "spec: Required value",
 		head + "spec: {}": "set machine.image",
 		head + "spec: {machine: {image: debian, cpus: two}}":                    "spec.machine.cpus",
