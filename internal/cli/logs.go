@@ -184,6 +184,8 @@ func (p *plugin) trackSettled(ctx context.Context, name string, end context.Canc
 				end(p.halted(latest))
 			} else if view.Has(latest, v1alpha1.ConditionStalled) && !view.Has(latest, v1alpha1.ConditionAgentConnected) {
 				end(p.stalled(latest))
+			} else if old := latest.Status.Replaces; old != "" && old == sandbox.Status.VirtualMachine {
+				end(fmt.Errorf("%s has a new VM, with logs of its own; to follow those, run this command again", latest.Name))
 			}
 			return ctx.Err() != nil
 		}))
