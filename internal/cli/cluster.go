@@ -3,31 +3,23 @@ package cli
 import (
 	"context"
 	"fmt"
-	"regexp"
-	"slices"
-	"strings"
-	"time"
 
-	"github.com/spf13/cobra"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/serializer"
-	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/client-go/gentype"
 	"k8s.io/client-go/rest"
-	"k8s.io/utils/ptr"
 
 	"sandbar.dev/sandbar/api/v1alpha1"
 )
-
-// retryInterval spaces the tries while the API server or a guest is away.
-const retryInterval = time.Second
 
 // cluster is one namespace of the cluster that kubectl's flags choose.
 type cluster struct {
 	config    *rest.Config
 	namespace string
+	codec     runtime.ParameterCodec
 	sandboxes *gentype.ClientWithList[*v1alpha1.Sandbox, *v1alpha1.SandboxList]
 }
 
@@ -55,17 +47,13 @@ func (p *plugin) cluster() (*cluster, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &cluster{config: config, namespace: namespace, sandboxes: gentype.NewClientWithList(
-		"sandboxes", client, runtime.NewParameterCodec(scheme), namespace,
+	codec := runtime.NewParameterCodec(scheme)
+	return &cluster{config: config, namespace: namespace, codec: codec, sandboxes: gentype.NewClientWithList(
+		sandboxKind.resource, client, codec, namespace,
 		func() *v1alpha1.Sandbox { return &v1alpha1.Sandbox{} },
 		func() *v1alpha1.SandboxList { return &v1alpha1.SandboxList{} },
 	)}, nil
 }
-
-// kindPrefix is what kubectl get -o name puts before a name, and its short forms.
-var kindPrefix = regexp.MustCompile(`^(sbx|sandbox|sandboxes)(\.sandbar\.dev)?/`)
-
-func bareName(arg string) string { return kindPrefix.ReplaceAllString(arg, "") }
 
 func (c *cluster) get(ctx context.Context, name string) (*v1alpha1.Sandbox, error) {
 	sandbox, err := c.sandboxes.Get(ctx, bareName(name), metav1.GetOptions{})
@@ -73,6 +61,37 @@ func (c *cluster) get(ctx context.Context, name string) (*v1alpha1.Sandbox, erro
 		return nil, c.explain(err)
 	}
 	return sandbox, nil
+}
+
+func (c *cluster) client(k *kind) *gentype.ClientWithList[object, runtime.Object] {
+	return gentype.NewClientWithList(k.resource, c.sandboxes.GetClient(), c.codec, c.namespace, k.newItem, k.newList)
+}
+
+func (c *cluster) getObject(ctx context.Context, r ref) (object, error) {
+	o, err := c.client(r.kind).Get(ctx, r.name, metav1.GetOptions{})
+	if err != nil {
+		return nil, c.explain(err)
+	}
+	return o, nil
+}
+
+// listing is the objects of a kind at one resource version.
+type listing struct {
+	items   []object
+	version string
+}
+
+func (c *cluster) list(ctx context.Context, k *kind, selector string) (listing, error) {
+	list, err := c.client(k).List(ctx, metav1.ListOptions{LabelSelector: selector})
+	if err != nil {
+		return listing{}, c.explain(err)
+	}
+	listed := listing{version: list.(metav1.ListInterface).GetResourceVersion()}
+	err = meta.EachListItem(list, func(item runtime.Object) error {
+		listed.items = append(listed.items, item.(object))
+		return nil
+	})
+	return listed, err
 }
 
 // explain adds what the API server's "not found" leaves out.
@@ -84,104 +103,4 @@ func (c *cluster) explain(err error) error {
 		return fmt.Errorf("%w: is Sandbar installed in this cluster?", err)
 	}
 	return fmt.Errorf("%w in namespace %s", err, c.namespace)
-}
-
-// follow passes each new state of a Sandbox to see, until see returns true. It outlasts an API server's restart,
-// and for someone who may get but not watch, it polls.
-func (c *cluster) follow(ctx context.Context, sandbox *v1alpha1.Sandbox, see func(*v1alpha1.Sandbox) bool) error {
-	name, uid := sandbox.Name, sandbox.UID
-	gone := func(s *v1alpha1.Sandbox) bool { return s.UID != uid || s.DeletionTimestamp != nil }
-	for !gone(sandbox) {
-		if see(sandbox) || c.watch(ctx, sandbox, func(s *v1alpha1.Sandbox) bool { return !gone(s) && see(s) }) {
-			return nil
-		}
-		var err error
-		if sandbox, err = c.getAgain(ctx, name); apierrors.IsNotFound(err) {
-			break
-		} else if err != nil {
-			return err
-		}
-	}
-	return fmt.Errorf("%s was deleted", name)
-}
-
-// watch reports whether see returned true before the watch ended, for whatever reason.
-func (c *cluster) watch(ctx context.Context, sandbox *v1alpha1.Sandbox, see func(*v1alpha1.Sandbox) bool) bool {
-	// Without a resource version, the first event is the newest state.
-	watcher, err := c.sandboxes.Watch(ctx, metav1.ListOptions{FieldSelector: "metadata.name=" + sandbox.Name, TimeoutSeconds: ptr.To[int64](30)})
-	if err != nil {
-		return false
-	}
-	defer watcher.Stop()
-	for event := range watcher.ResultChan() {
-		latest, ok := event.Object.(*v1alpha1.Sandbox)
-		if !ok || event.Type == watch.Deleted || latest.DeletionTimestamp != nil {
-			return false
-		}
-		if latest.Generation >= sandbox.Generation && see(latest) {
-			return true
-		}
-	}
-	return false
-}
-
-// getAgain pauses, then gets the Sandbox as soon as the API server gives an answer that will not change by itself.
-func (c *cluster) getAgain(ctx context.Context, name string) (*v1alpha1.Sandbox, error) {
-	// An API server that is starting refuses everyone for a moment.
-	for refusals := 0; ; {
-		if err := sleep(ctx, retryInterval); err != nil {
-			return nil, err
-		}
-		sandbox, err := c.get(ctx, name)
-		if apierrors.IsForbidden(err) || apierrors.IsUnauthorized(err) || apierrors.IsNotFound(err) && apierrors.IsUnexpectedServerError(err) {
-			if refusals++; refusals < 5 {
-				continue
-			}
-			return nil, err
-		}
-		if err == nil || apierrors.IsNotFound(err) {
-			return sandbox, err
-		}
-	}
-}
-
-func sleep(ctx context.Context, d time.Duration) error {
-	select {
-	case <-ctx.Done():
-		return ctx.Err()
-	case <-time.After(d):
-		return nil
-	}
-}
-
-// completeNames completes the first arguments, up to most of them, with the namespace's Sandboxes.
-func (p *plugin) completeNames(most int) cobra.CompletionFunc {
-	return func(cmd *cobra.Command, args []string, prefix string) ([]string, cobra.ShellCompDirective) {
-		if most != unlimited && len(args) >= most {
-			return nil, cobra.ShellCompDirectiveNoFileComp
-		}
-		names := slices.DeleteFunc(p.names(cmd.Context(), prefix), func(name string) bool { return slices.Contains(args, name) })
-		return names, cobra.ShellCompDirectiveNoFileComp
-	}
-}
-
-// names is for completion, where an error has no place to be shown.
-func (p *plugin) names(ctx context.Context, prefix string) []string {
-	c, err := p.cluster()
-	if err != nil {
-		return nil
-	}
-	ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
-	defer cancel()
-	list, err := c.sandboxes.List(ctx, metav1.ListOptions{})
-	if err != nil {
-		return nil
-	}
-	var names []string
-	for _, sandbox := range list.Items {
-		if strings.HasPrefix(sandbox.Name, prefix) {
-			names = append(names, sandbox.Name)
-		}
-	}
-	return names
 }

@@ -30,7 +30,7 @@ SOURCE/. stands for a directory's content. A file replaces the old one only once
   kubectl sandbox cp lab:/srv/build/. ./artifacts`,
 		Args: arguments(2, 2),
 		ValidArgsFunction: func(cmd *cobra.Command, _ []string, prefix string) ([]string, cobra.ShellCompDirective) {
-			if names := p.names(cmd.Context(), prefix); prefix != "" && names != nil {
+			if names := p.names(cmd.Context(), sandboxKind, prefix); prefix != "" && names != nil {
 				for i := range names {
 					names[i] += ":"
 				}

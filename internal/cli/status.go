@@ -45,6 +45,9 @@ func (p *plugin) statusCommand() *cobra.Command {
 			if view.Has(sandbox, v1alpha1.ConditionStalled) {
 				p.warn("%s", view.Summary(sandbox))
 			}
+			if view.Has(sandbox, v1alpha1.ConditionOutdated) {
+				p.warn("%s", view.Outdated(sandbox))
+			}
 			return nil
 		},
 	}

@@ -30,14 +30,18 @@ func newAPIServer(t *testing.T, replies ...any) *httptest.Server {
 		}
 		w.Header().Set("Content-Type", "application/json")
 		if code, ok := reply.(int); ok {
-			w.WriteHeader(code)
-			fmt.Fprintf(w, `{"apiVersion":"v1","kind":"Status","status":"Failure","code":%d,"message":%q}`, code, http.StatusText(code))
+			refuse(w, code)
 		} else if err := json.NewEncoder(w).Encode(reply); err != nil {
 			t.Error(err)
 		}
 	}))
 	t.Cleanup(server.Close)
 	return server
+}
+
+func refuse(w http.ResponseWriter, code int) {
+	w.WriteHeader(code)
+	fmt.Fprintf(w, `{"apiVersion":"v1","kind":"Status","status":"Failure","code":%d,"message":%q}`, code, http.StatusText(code))
 }
 
 // lab is a Sandbox at generation 2, whose conditions are True or, for Ready, carry the reason.

@@ -70,13 +70,19 @@ func (c *Console) Live(lines ...string) {
 	if !c.IsLive() {
 		return
 	}
-	columns, rows := c.size()
+	columns, _ := c.size()
 	text := c.erase()
-	for _, line := range lines[:min(len(lines), max(rows-1, 1))] {
+	for _, line := range lines[:min(len(lines), c.room())] {
 		text += cut(line, columns-1) + "\n"
 		c.drawn++
 	}
 	fmt.Fprint(c.out, text)
+}
+
+// room is how many live lines a terminal holds.
+func (c *Console) room() int {
+	_, rows := c.size()
+	return max(rows-1, 1)
 }
 
 func (c *Console) erase() string {

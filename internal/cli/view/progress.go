@@ -11,27 +11,38 @@ import (
 
 const (
 	nameColumn = 20
+	frameTime  = 100 * time.Millisecond
 	// operatorPatience is how long a spec may go unseen before that is worth a question.
 	operatorPatience = 10 * time.Second
 )
 
-// Progress tells how Sandboxes come up. Each phase and step gets a line when it ends. What is under way is a live
-// line on a terminal, and elsewhere a plain line whenever it changes.
+// Progress tells how Sandboxes, templates and pools come up. Each phase and step gets a line when it ends. What is under
+// way is a live line on a terminal, and elsewhere a plain line whenever it changes.
 type Progress struct {
 	console  *Console
 	start    time.Time
 	prefixed bool
 	tracks   []*track
+	// tally is nil unless Sandboxes are only counted.
+	tally *tally
 }
 
 type track struct {
-	name    string
+	name string
+	// sandbox is nil for a template or a pool.
 	sandbox *v1alpha1.Sandbox
 	told    map[string]bool
-	// doing is the phase or step under way since the time in since, and activity is the last plain line about it.
-	doing, activity string
-	since           time.Time
-	ended           bool
+	state
+	// since is when state.doing began, and activity is the last plain line about it.
+	since       time.Time
+	activity    string
+	ended, gone bool
+}
+
+// state is what is under way.
+type state struct {
+	doing, detail                  string
+	current, settled, betweenSteps bool
 }
 
 // NewProgress starts the clock.
@@ -46,68 +57,120 @@ func NewProgress(console *Console, names []string, now time.Time) *Progress {
 // Update tells what is new about the Sandbox with this index.
 func (p *Progress) Update(index int, sandbox *v1alpha1.Sandbox, now time.Time) {
 	t := p.tracks[index]
+	if before, status := t.sandbox, sandbox.Status; before != nil && status.Replaces != "" && status.Replaces != before.Status.Replaces && !p.counts(t) {
+		p.say(t, "a new VM takes the place of "+Line(status.Replaces), now)
+	}
 	t.sandbox = sandbox
 	if Current(sandbox) {
 		for _, span := range spans(sandbox, now) {
-			if span.ended && !span.holdsSteps && !t.told[span.key] {
+			if span.ended && !span.holdsSteps && !t.told[span.key] && !p.counts(t) {
 				t.told[span.key] = true
 				p.say(t, p.describe(span), now)
 			}
 		}
 		for _, warning := range sandbox.Status.Warnings {
-			if !t.told[warning] {
-				t.told[warning] = true
-				p.say(t, "warning: "+Line(warning), now)
-			}
+			p.Warn(index, warning, now)
 		}
 	}
-	if doing, _ := underWay(sandbox); doing != t.doing {
-		t.doing, t.since = doing, now
+	doing, detail := underWay(sandbox)
+	t.enter(state{
+		doing: doing, detail: detail,
+		current: Current(sandbox), settled: Has(sandbox, v1alpha1.ConditionSettled), betweenSteps: betweenSteps(sandbox.Status),
+	}, now)
+}
+
+// UpdateGroup takes the new state of the template or pool with this index.
+func (p *Progress) UpdateGroup(index int, group Group, now time.Time) {
+	p.tracks[index].enter(state{
+		doing: group.doing(), detail: group.Summary(), current: group.current, settled: group.Has(v1alpha1.ConditionSettled),
+	}, now)
+}
+
+func (t *track) enter(next state, now time.Time) {
+	if next.doing != t.doing || t.since.IsZero() {
+		t.since = now
+	}
+	t.state = next
+}
+
+// Warn gives a warning about the object with this index, unless it already has.
+func (p *Progress) Warn(index int, warning string, now time.Time) {
+	t := p.tracks[index]
+	if t.told[warning] {
+		return
+	}
+	t.told[warning] = true
+	if !p.counts(t) || p.tally.admitsWarning() {
+		p.say(t, "warning: "+Line(warning), now)
 	}
 }
 
-// End gives the Sandbox with this index its last line.
+// End gives the object with this index its last line.
 func (p *Progress) End(index int, line string, now time.Time) {
-	p.tracks[index].ended = true
-	if !p.console.IsLive() {
-		line = p.stamp(now) + line
+	t := p.tracks[index]
+	if t.ended = true; !p.counts(t) {
+		p.print(line, now)
 	}
-	p.console.Println(line)
 }
 
 // Draw shows what is under way. Call it after each Update, and several times a second.
 func (p *Progress) Draw(now time.Time) {
-	spinner := []rune("⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏")
-	var lines []string
+	if p.console.IsLive() {
+		p.drawLive(now)
+		return
+	}
 	for _, t := range p.tracks {
-		if t.ended || t.sandbox == nil || Has(t.sandbox, v1alpha1.ConditionSettled) {
-			continue
-		}
-		doing, detail := underWay(t.sandbox)
-		if !Current(t.sandbox) && now.Sub(t.since) > operatorPatience {
-			detail += "; is it running, and does it watch this namespace?"
-		}
-		if p.console.IsLive() {
-			frame := spinner[int(now.Sub(p.start)/(100*time.Millisecond))%len(spinner)]
-			elapsed := Duration(now.Sub(t.since).Truncate(time.Second))
-			lines = append(lines, fmt.Sprintf("%s%c %s %6s  %s", p.prefix(t), frame, pad(doing, nameColumn), elapsed, detail))
-			continue
-		}
 		// Two states pass in a moment, and a line for them would be noise.
-		passing := !Current(t.sandbox) && now.Sub(t.since) < time.Second || Current(t.sandbox) && betweenSteps(t.sandbox.Status)
-		if activity := strings.TrimSuffix(doing+": "+detail, ": "); activity != t.activity && !passing {
+		passing := !t.current && now.Sub(t.since) < time.Second || t.current && t.betweenSteps
+		if !t.isUnderWay() || passing || p.counts(t) {
+			continue
+		}
+		if activity := strings.TrimSuffix(t.doing+": "+t.explain(now), ": "); activity != t.activity {
 			t.activity = activity
 			p.say(t, activity, now)
+		}
+	}
+	if p.tally != nil {
+		p.printCount(now)
+	}
+}
+
+func (p *Progress) drawLive(now time.Time) {
+	var lines []string
+	if p.tally != nil {
+		// A fleet changes far more often than a screen is worth drawing.
+		if p.console.drawn > 0 && now.Sub(p.tally.shownAt) < frameTime/2 {
+			return
+		}
+		p.tally.shownAt, lines = now, append(lines, p.count())
+	}
+	spinner := []rune("⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏")
+	frame, room := spinner[int(now.Sub(p.start)/frameTime)%len(spinner)], p.console.room()
+	for _, t := range p.tracks {
+		if t.isUnderWay() && len(lines) < room {
+			elapsed := Duration(now.Sub(t.since).Truncate(time.Second))
+			lines = append(lines, fmt.Sprintf("%s%c %s %6s  %s", p.prefix(t), frame, pad(t.doing, nameColumn), elapsed, t.explain(now)))
 		}
 	}
 	p.console.Live(lines...)
 }
 
+func (t *track) isUnderWay() bool { return !t.ended && !t.settled && !t.since.IsZero() }
+
+func (t *track) explain(now time.Time) string {
+	if !t.current && now.Sub(t.since) > operatorPatience {
+		return t.detail + "; is it running, and does it watch this namespace?"
+	}
+	return t.detail
+}
+
 // Close removes the live lines.
 func (p *Progress) Close() { p.console.Live() }
 
-func (p *Progress) say(t *track, line string, now time.Time) {
-	if line = p.prefix(t) + line; !p.console.IsLive() {
+func (p *Progress) say(t *track, line string, now time.Time) { p.print(p.prefix(t)+line, now) }
+
+func (p *Progress) print(line string, now time.Time) {
+	if !p.console.IsLive() {
 		line = p.stamp(now) + line
 	}
 	p.console.Println(line)

@@ -1,4 +1,4 @@
-// Package view turns a Sandbox's status into text for people. It is pure, but for the writer of a Console.
+// Package view turns the status of a Sandbox, a template or a pool into text for people. It is pure, but for the writer of a Console.
 package view
 
 import (
@@ -11,6 +11,8 @@ import (
 	"sandbar.dev/sandbar/api/v1alpha1"
 	"sandbar.dev/sandbar/internal/status"
 )
+
+const unseen = "waiting for Sandbar's operator to see the spec"
 
 // Line makes untrusted text safe for one line of a terminal.
 func Line(text string) string { return strings.Join(strings.Fields(status.Clean(text)), " ") }
@@ -49,10 +51,15 @@ func Has(sandbox *v1alpha1.Sandbox, condition string) bool {
 	return Current(sandbox) && meta.IsStatusConditionTrue(sandbox.Status.Conditions, condition)
 }
 
+// Outdated is the warning about a Sandbox that has that condition.
+func Outdated(sandbox *v1alpha1.Sandbox) string {
+	return "the Sandbox is outdated: " + Line(meta.FindStatusCondition(sandbox.Status.Conditions, v1alpha1.ConditionOutdated).Message)
+}
+
 // Summary says in one line what the Sandbox is waiting for, or how it ended.
 func Summary(sandbox *v1alpha1.Sandbox) string {
 	if !Current(sandbox) {
-		return "waiting for Sandbar's operator to see the spec"
+		return unseen
 	}
 	if settled := meta.FindStatusCondition(sandbox.Status.Conditions, v1alpha1.ConditionSettled); settled != nil && settled.Message != "" {
 		return Line(settled.Message)

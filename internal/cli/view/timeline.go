@@ -61,7 +61,7 @@ func stepSpans(sandbox *v1alpha1.Sandbox) []span {
 			continue
 		}
 		s := span{
-			key:  fmt.Sprint(sandbox.Generation, sandbox.Status.Restarts, i, step.State),
+			key:  fmt.Sprintln(sandbox.Generation, sandbox.Status.Update.Count, sandbox.Status.VirtualMachine, sandbox.Status.Restarts, i, step.State),
 			name: stepName(sandbox.Status.Steps, i), state: step.State, ended: step.State != v1alpha1.StepRunning, isStep: true,
 		}
 		if step.Duration != nil {

@@ -1,6 +1,8 @@
 package view
 
 import (
+	"fmt"
+	"regexp"
 	"strings"
 	"testing"
 	"time"
@@ -8,6 +10,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/google/go-cmp/cmp"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/yaml"
 
 	"sandbar.dev/sandbar/api/v1alpha1"
@@ -81,6 +84,98 @@ func TestProgressOnATerminalDrawsOverItsLiveLine(t *testing.T) {
 <erase>✗ 2/2 build               15s  failed
 `, strings.ReplaceAll(out.String(), "\r\x1b[1A\x1b[J", "<erase>")); diff != "" {
 		t.Error(diff)
+	}
+}
+
+func TestProgressThroughANewVMAndADependency(t *testing.T) {
+	var out strings.Builder
+	progress := NewProgress(NewConsole(&out), []string{"lab"}, epoch)
+	const second = `
+virtualMachine: lab-2
+replaces: "lab-1\e[2J"
+timeline:
+- {phase: WaitingForDependency, startedAt: "2030-01-01T00:01:00Z"}
+`
+	for _, status := range []string{running + "virtualMachine: lab-1", second + `
+phase: WaitingForDependency
+steps: [{run: 0, name: tools, state: Succeeded, duration: 4s, changed: true}, {run: 1, name: build, state: Pending}]
+conditions: [{type: Settled, status: "False", message: waiting for db}]
+`, second + `- {phase: Bootstrapping, startedAt: "2030-01-01T00:01:20Z"}
+phase: Bootstrapping
+steps: [{run: 0, name: tools, state: Succeeded, duration: 4s, changed: true}, {run: 1, name: build, state: Running}]
+`} {
+		progress.Update(0, sandbox(t, status), epoch)
+		progress.Draw(epoch)
+	}
+	if diff := cmp.Diff(`00:00 Starting done in 10s
+00:00 1/2 tools done in 5s, unchanged
+00:00 2/2 build: compiling it
+00:00 a new VM takes the place of lab-1
+00:00 1/2 tools done in 4s
+00:00 WaitingForDependency: waiting for db
+00:00 WaitingForDependency done in 20s
+00:00 2/2 build
+`, out.String()); diff != "" {
+		t.Error(diff)
+	}
+}
+
+// playFleet takes a template and 1,000 Sandboxes, each with a warning, to Ready within 8 s.
+func playFleet(t *testing.T, console *Console) {
+	t.Helper()
+	names := []string{"template/base"}
+	for i := range 1000 {
+		names = append(names, fmt.Sprint("web-", i))
+	}
+	progress := NewProgress(console, names, epoch)
+	progress.CountSandboxes()
+	progress.UpdateGroup(0, Group{current: true, conditions: []metav1.Condition{
+		{Type: "Reconciling", Reason: "RollingOut"}, {Type: "Settled", Message: "3 of 20\x1b[2J are\nupdated"},
+	}}, epoch)
+	busy, ready := sandbox(t, running), sandbox(t, timeline+`
+warnings: [odd]
+conditions: [{type: Ready, status: "True"}, {type: Settled, status: "True"}]`)
+	for i := 1; i <= 1000; i++ {
+		progress.Update(i, busy, epoch)
+	}
+	now := epoch
+	for i := 1; i <= 1000; i++ {
+		progress.Draw(now)
+		progress.Update(i, ready, now)
+		progress.End(i, "its own last line", now)
+		now = now.Add(8 * time.Millisecond)
+	}
+	progress.Finish(now)
+}
+
+func TestAFleetInAPipeIsACount(t *testing.T) {
+	var out strings.Builder
+	playFleet(t, NewConsole(&out))
+	want := "00:00 template/base: RollingOut: 3 of 20 are updated\n00:00 0 of 1000 Sandboxes are ready\n"
+	for i := range 10 {
+		want += fmt.Sprintf("00:00 web-%d: warning: odd\n", i)
+	}
+	if diff := cmp.Diff(want+`00:05 625 of 1000 Sandboxes are ready
+00:08 warning: only 10 of 1000 warnings are shown; each is in its Sandbox's status
+00:08 1000 of 1000 Sandboxes are ready
+`, out.String()); diff != "" {
+		t.Error(diff)
+	}
+}
+
+func TestAFleetFitsATerminal(t *testing.T) {
+	var out strings.Builder
+	playFleet(t, &Console{out: &out, size: func() (int, int) { return 80, 5 }})
+	frames := regexp.MustCompile("\r\x1b\\[[1-4]A\x1b\\[J").Split(out.String(), -1)
+	if diff := cmp.Diff(`0 of 1000 Sandboxes are ready
+template/base: ⠋ RollingOut               0s  3 of 20 are updated
+web-0: ⠋ 2/2 build                0s  compiling it
+web-1: ⠋ 2/2 build                0s  compiling it
+`, frames[0]); diff != "" {
+		t.Error(diff)
+	}
+	if len(frames) > 200 || strings.Contains(strings.Join(frames, ""), "\x1b") {
+		t.Errorf("drew %d frames in 8 s, or one that is higher than the screen", len(frames))
 	}
 }
 

@@ -1,0 +1,166 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/api/meta"
+
+	"sandbar.dev/sandbar/api/v1alpha1"
+	"sandbar.dev/sandbar/internal/cli/view"
+)
+
+// isOver reports whether an object has reached the goal, or cannot. Only a Sandbox's goal is ever Stopped.
+func isOver(o object, goal v1alpha1.PowerState) bool {
+	switch o := o.(type) {
+	case *v1alpha1.SandboxTemplate:
+		return neverFollowed(o) || view.Template(o).Has(v1alpha1.ConditionSettled)
+	case *v1alpha1.SandboxPool:
+		return view.Pool(o).Has(v1alpha1.ConditionSettled)
+	}
+	sandbox := o.(*v1alpha1.Sandbox)
+	return view.Has(sandbox, v1alpha1.ConditionSettled) || goal == v1alpha1.PowerStopped && sandbox.Spec.PowerState != goal
+}
+
+func neverFollowed(template *v1alpha1.SandboxTemplate) bool {
+	return template.Status.ObservedGeneration == 0
+}
+
+func summary(o object) string {
+	switch o := o.(type) {
+	case *v1alpha1.SandboxTemplate:
+		return view.Template(o).Summary()
+	case *v1alpha1.SandboxPool:
+		return view.Pool(o).Summary()
+	}
+	return view.Summary(o.(*v1alpha1.Sandbox))
+}
+
+// outcome is the last line about an object whose wait has ended, or why it missed the goal.
+func (w *waiter) outcome(ctx context.Context, o object) (string, error) {
+	switch o := o.(type) {
+	case *v1alpha1.SandboxTemplate:
+		return w.templateOutcome(ctx, o)
+	case *v1alpha1.SandboxPool:
+		return w.poolOutcome(o)
+	}
+	return w.sandboxOutcome(o.(*v1alpha1.Sandbox))
+}
+
+func (w *waiter) sandboxOutcome(sandbox *v1alpha1.Sandbox) (string, error) {
+	switch {
+	case w.goal == v1alpha1.PowerStopped && isHalted(sandbox):
+		return sandbox.Name + " is stopped", nil
+	case w.goal == v1alpha1.PowerStopped && sandbox.Spec.PowerState != w.goal:
+		return "", fmt.Errorf("%s was started again before it had stopped", sandbox.Name)
+	case view.Has(sandbox, v1alpha1.ConditionReady):
+		return fmt.Sprintf("%s is ready after %s", sandbox.Name, view.Duration(view.Took(sandbox))), nil
+	case isHalted(sandbox) && !w.chosen.byName():
+		return fmt.Sprintf("%s is %s, so it is left out", sandbox.Name, strings.ToLower(string(sandbox.Status.Phase))), nil
+	case isHalted(sandbox):
+		return "", w.halted(sandbox)
+	}
+	return "", w.stalled(sandbox)
+}
+
+func (w *waiter) poolOutcome(pool *v1alpha1.SandboxPool) (string, error) {
+	group := view.Pool(pool)
+	if group.Has(v1alpha1.ConditionReady) {
+		return fmt.Sprintf("%s is ready: %s", refTo(pool), group.Summary()), nil
+	}
+	next := []string{w.suggest("describe", "sbxp", pool.Name)}
+	if spare := pool.Status.FailedSpare; spare != "" {
+		next = slices.Insert(next, 0, w.suggest("sandbox", "logs", vmPrefix+spare))
+	}
+	reason, message := group.Cause()
+	return "", notReady(refTo(pool), reason, message, next)
+}
+
+func (w *waiter) templateOutcome(ctx context.Context, template *v1alpha1.SandboxTemplate) (string, error) {
+	group := view.Template(template)
+	switch {
+	case neverFollowed(template):
+		return fmt.Sprintf("%s has had no follower, so there is no rollout to wait for", refTo(template)), nil
+	case group.Has(v1alpha1.ConditionReady):
+		return fmt.Sprintf("%s is ready: %s", refTo(template), group.Summary()), nil
+	}
+	reason, message := group.Cause()
+	next := append(w.followerSteps(ctx, message), w.suggest("get", "sbx"), w.suggest("describe", "sbxt", template.Name))
+	advice := "The rollout goes on once the edit is reverted or corrected."
+	if reason == v1alpha1.ReasonReplacementRequired {
+		advice = "Revert the edit, or allow new VMs with updates.replace: IfNeeded, which discards their roots."
+	}
+	return "", notReady(refTo(template), reason, message, next,
+		fmt.Sprintf("%d of %d followers are updated. %s", template.Status.UpdatedFollowers, template.Status.Followers, advice))
+}
+
+// stalledFollower finds the name in the message of RolloutFailed. Of those in rollout.updating, it is the one that stalled.
+var stalledFollower = regexp.MustCompile(`^Sandbox "([a-z][-a-z0-9]*)" has stalled`)
+
+// followerSteps is what to try on the follower that halted a rollout, if the message names one.
+func (w *waiter) followerSteps(ctx context.Context, message string) []string {
+	match := stalledFollower.FindStringSubmatch(message)
+	if match == nil {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	follower, err := w.cluster.get(ctx, match[1])
+	if err != nil || !view.Has(follower, v1alpha1.ConditionStalled) {
+		return []string{w.suggest("sandbox", "logs", match[1])}
+	}
+	return w.nextSteps(follower, meta.FindStatusCondition(follower.Status.Conditions, v1alpha1.ConditionStalled).Reason)
+}
+
+// stalled says why a Sandbox failed, and what to try next.
+func (p *plugin) stalled(sandbox *v1alpha1.Sandbox) error {
+	reason, message := "", view.Summary(sandbox)
+	if ready := meta.FindStatusCondition(sandbox.Status.Conditions, v1alpha1.ConditionReady); ready != nil {
+		reason, message = ready.Reason, ready.Message
+	}
+	return notReady(refTo(sandbox), reason, message, p.nextSteps(sandbox, reason))
+}
+
+// notReady marks the further lines of a status's message, so that none can pass for a note or a next step.
+func notReady(r ref, reason, message string, next []string, notes ...string) error {
+	cause := fmt.Sprintf("%s is not ready (%s): %s", r, view.Line(reason), strings.ReplaceAll(strings.TrimSpace(message), "\n", "\n  | "))
+	err := errors.New(strings.Join(slices.Concat([]string{cause}, notes, []string{"Next:\n  " + strings.Join(next, "\n  ")}), "\n\n"))
+	if reason == v1alpha1.ReasonTimeout {
+		return &exitError{code: exitTimeout, cause: err}
+	}
+	return err
+}
+
+func (p *plugin) nextSteps(sandbox *v1alpha1.Sandbox, reason string) []string {
+	name := sandbox.Name
+	if reason == v1alpha1.ReasonDependencyFailed && len(sandbox.Spec.DependsOn) > 0 {
+		// That wait ends at once, with the dependency's own cause and next steps.
+		wait := []string{"sandbox", "wait"}
+		for _, dependency := range sandbox.Spec.DependsOn {
+			wait = append(wait, dependency.Name)
+		}
+		return []string{p.suggest(wait...), p.suggest("describe", "sbx", name)}
+	}
+	logs := []string{"sandbox", "logs", name}
+	if i := slices.IndexFunc(sandbox.Status.Steps, func(step v1alpha1.StepStatus) bool {
+		return step.State == v1alpha1.StepFailed || step.State == v1alpha1.StepRunning
+	}); i >= 0 && reason != v1alpha1.ReasonUserDataFailed {
+		logs = append(logs, "--step", sandbox.Status.Steps[i].Name)
+	} else {
+		logs = append(logs, "--cloud-init")
+	}
+	inGuest := slices.Contains([]string{v1alpha1.ReasonBootstrapFailed, v1alpha1.ReasonUserDataFailed, v1alpha1.ReasonTimeout}, reason)
+	ownAgent := sandbox.Spec.Agent == nil || sandbox.Spec.Agent.Mode != v1alpha1.AgentExternal
+	if !inGuest || !ownAgent || !view.Has(sandbox, v1alpha1.ConditionAgentConnected) {
+		return []string{p.suggest("describe", "sbx", name)}
+	}
+	next := []string{p.suggest(logs...), p.suggest("sandbox", "sh", name)}
+	if reason == v1alpha1.ReasonBootstrapFailed && len(sandbox.Status.Steps) > 0 {
+		next = append(next, p.suggest("sandbox", "retry", name))
+	}
+	return next
+}
