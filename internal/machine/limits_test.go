@@ -146,7 +146,7 @@ func heavySpecs() map[string]heavy {
 		"large objects":                     {envSteps(64, 4, each), map[string]string{"v": "x", "w": repeat("x", 1<<20)}, "InvalidSpec limit of 32 MiB", 32},
 		"many lines to redact":              {fileSteps(1, secretKey("one", "v")), v(lines(100_000, "%s..\n")), "InvalidSpec 16384 different lines", 1},
 		"a long line to redact":             {fileSteps(1, secretKey("one", "v")), v(repeat("x", 1<<20)), "InvalidSpec limit of 512 KiB", 1},
-		"a template that Open would refuse": {peers, nil, "InvalidSpec 50000 fields", 0},
+		"a template that Open would refuse": {peers, nil, "InvalidSpec 60000 fields", 0},
 
 		"YAML entries":         userData("#cloud-config\na: ["+repeat("a,", 1_000_000)+"]", "InvalidUserData limit of 50000"),
 		"YAML lines":           userData("#cloud-config\na: b"+repeat("\n", 2_000_000), "InvalidUserData limit of 50000"),

@@ -34,7 +34,7 @@ const (
 const (
 	appliedFormat    = 1
 	maxApplied       = 16 << 20
-	maxAppliedValues = 50_000
+	maxAppliedValues = 60_000
 )
 
 // Applied is what was decided for one VM. It lives in the Secret, because its digests cover Secret values.
