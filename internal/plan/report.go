@@ -175,7 +175,7 @@ func (s Sandbox) endsReady(m Machine, next v1alpha1.SandboxStatus) bool {
 func (s Sandbox) wasApplied(m Machine) bool {
 	settled := meta.FindStatusCondition(s.Object.Status.Conditions, v1alpha1.ConditionSettled)
 	return m.Secret != nil && m.Secret.Applied.Current(s.Object) && m.VM.Problem == nil &&
-		s.showsUpdate(m) && !(s.inWindow(m.Secret.Applied) && len(s.sourceUpdate().taken) > 0) &&
+		s.showsUpdate(m) && (!s.inWindow(m.Secret.Applied) || len(s.sourceUpdate().taken) == 0) &&
 		settled != nil && settled.ObservedGeneration == s.Object.Generation && slices.Contains([]string{
 		v1alpha1.ReasonReady, v1alpha1.ReasonBootstrapFailed, v1alpha1.ReasonUserDataFailed,
 		string(v1alpha1.PhaseStopped), string(v1alpha1.PhaseExpired),

@@ -42,59 +42,69 @@ type Rollout struct {
 
 // Roll gives followers their turns. The result is stored before any of them acts on it, and one keeps its place until it
 // is Ready on the current sources, so neither a new manager nor a further edit can exceed maxUnavailable.
-func Roll(stored v1alpha1.RolloutStatus, followers []Follower, sources string, maxUnavailable int) (r Rollout) {
-	if stored.Proven == sources {
-		r.Proven = sources
-	}
-	turns := map[string]string{}
+func Roll(stored v1alpha1.RolloutStatus, followers []Follower, sources string, maxUnavailable int) Rollout {
+	r := roller{sources: sources, proven: stored.Proven == sources, turns: map[string]string{}}
 	for _, entry := range stored.Updating {
-		turns[entry.Name] = entry.Sources
+		r.turns[entry.Name] = entry.Sources
 	}
 	var queue []Follower
-	updating, hasCanary := 0, false
 	for _, f := range followers {
-		turn, taken := turns[f.Name]
-		if taken && !f.Behind {
-			turn, turns[f.Name] = sources, sources
+		if _, taken := r.turns[f.Name]; taken {
+			r.review(f)
+		} else if f.InProgress {
+			r.updating++
 		}
-		counts := turn == sources && (f.Behind && !f.SkipsTheQueue || !f.Behind && !f.WasFailing)
-		switch {
-		case !taken && f.InProgress:
-			updating++
-		case !taken:
-		case !f.Behind && f.Ready:
-			if delete(turns, f.Name); counts {
-				r.Proven = sources
-			}
-		case f.failsOn(sources) && (f.Behind || !f.WasFailing):
-			r.HaltedBy = cmp.Or(r.HaltedBy, f.Name)
-		case f.failsOn(sources):
-			r.Unhealed = cmp.Or(r.Unhealed, f.Name)
-		default:
-			updating, hasCanary = updating+1, hasCanary || counts
-		}
-		if f.Behind && !f.SkipsTheQueue && turn != sources {
+		if f.Behind && !f.SkipsTheQueue && r.turns[f.Name] != sources {
 			queue = append(queue, f)
 		}
 	}
-	if r.HaltedBy == "" && (r.Proven != "" || !hasCanary) {
-		giveTurns(turns, queue, sources, min(maxUnavailable, maxUpdating)-updating, r.Proven != "")
+	if r.HaltedBy == "" && (r.proven || !r.hasCanary) {
+		r.giveTurns(queue, min(maxUnavailable, maxUpdating)-r.updating)
 	}
 	for _, f := range followers {
-		if turn, taken := turns[f.Name]; taken {
+		if turn, taken := r.turns[f.Name]; taken {
 			r.Updating = append(r.Updating, v1alpha1.UpdatingFollower{Name: f.Name, Sources: turn})
 		}
 	}
-	if len(queue) == 0 && len(r.Updating) == 0 {
-		r.Proven = ""
+	if r.proven && len(queue)+len(r.Updating) > 0 {
+		r.Proven = sources
 	}
-	return r
+	return r.Rollout
+}
+
+// roller is the state of one Roll.
+type roller struct {
+	Rollout
+	sources string
+	// turns holds, by name, the version that each follower which was taken may take up.
+	turns             map[string]string
+	updating          int
+	proven, hasCanary bool
+}
+
+// review looks at a follower that has been taken.
+func (r *roller) review(f Follower) {
+	isCanary := r.turns[f.Name] == r.sources && !f.SkipsTheQueue
+	if !f.Behind { // it has these sources, under whichever version it took them
+		r.turns[f.Name], isCanary = r.sources, !f.WasFailing
+	}
+	switch {
+	case !f.Behind && f.Ready:
+		delete(r.turns, f.Name)
+		r.proven = r.proven || isCanary
+	case !f.failsOn(r.sources):
+		r.updating, r.hasCanary = r.updating+1, r.hasCanary || isCanary
+	case f.Behind || !f.WasFailing:
+		r.HaltedBy = cmp.Or(r.HaltedBy, f.Name)
+	default:
+		r.Unhealed = cmp.Or(r.Unhealed, f.Name)
+	}
 }
 
 // giveTurns begins with those that already count as updating. Of the rest, one that is Ready makes the better canary.
-func giveTurns(turns map[string]string, queue []Follower, sources string, room int, proven bool) {
+func (r *roller) giveTurns(queue []Follower, room int) {
 	rank := func(f Follower) (rank int) {
-		if _, taken := turns[f.Name]; !taken {
+		if _, taken := r.turns[f.Name]; !taken {
 			rank += 2
 		}
 		if !f.Ready {
@@ -104,12 +114,12 @@ func giveTurns(turns map[string]string, queue []Follower, sources string, room i
 	}
 	slices.SortStableFunc(queue, func(a, b Follower) int { return rank(a) - rank(b) })
 	for _, f := range queue {
-		if _, taken := turns[f.Name]; !taken && !f.InProgress {
+		if _, taken := r.turns[f.Name]; !taken && !f.InProgress {
 			if room--; room < 0 {
 				continue
 			}
 		}
-		if turns[f.Name] = sources; !proven {
+		if r.turns[f.Name] = r.sources; !r.proven {
 			return
 		}
 	}

@@ -101,9 +101,12 @@ func (t Template) observation(settings *v1alpha1.Rollout, sources string) status
 	if len(rollout.Updating) > 0 || rollout.Proven != "" {
 		o.Rollout = &rollout.RolloutStatus
 	}
+	return withStandings(o, rollout, running, standings, sources)
+}
 
-	anyReady, broken := false, rollout.Unhealed
-	taken = namesIn(rollout.RolloutStatus)
+// withStandings adds how the followers that run stand once the rollout has given its turns.
+func withStandings(o status.TemplateObservation, rollout Rollout, running []Follower, standings map[string]standing, sources string) status.TemplateObservation {
+	anyReady, broken, taken := false, rollout.Unhealed, namesIn(rollout.RolloutStatus)
 	for _, f := range running {
 		s := standings[f.Name]
 		anyReady = anyReady || f.Ready
