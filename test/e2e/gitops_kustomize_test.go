@@ -26,6 +26,8 @@ func withEveryReference(field string, schema apiextensionsv1.JSONSchemaProps) an
 	switch {
 	case referenceField.MatchString(field) && schema.Type == "string":
 		return "old-" + strings.ToLower(field)
+	case field == "dependsOn":
+		return []any{map[string]any{"name": "old-dependson"}}
 	case referenceField.MatchString(field):
 		return map[string]any{"name": "old-" + strings.ToLower(field)}
 	case schema.Items != nil:
@@ -69,6 +71,8 @@ func TestKustomizeFollowsEveryReference(t *testing.T) {
 {apiVersion: storage.k8s.io/v1, kind: StorageClass, metadata: {name: old-storageclassname}}
 ---
 {apiVersion: scheduling.k8s.io/v1, kind: PriorityClass, metadata: {name: old-priorityclassname}}
+---
+{apiVersion: sandbar.dev/v1alpha1, kind: Sandbox, metadata: {name: old-dependson}}
 `
 	files, err := fs.Glob(crd.FS, "*.yaml")
 	check(t, err)
@@ -100,8 +104,8 @@ secretGenerator: [{name: old-secretkeyref}, {name: old-secretref}, {name: old-im
 		}
 		spellings[field] = name
 	}
-	if want := strings.Count(objects, "old-") + 4; strings.Count(out, "new-old-") != want || len(spellings) != 8 {
-		t.Errorf("want %d names of 8 objects in:\n%s", want, out)
+	if want := strings.Count(objects, "old-") + 4; strings.Count(out, "new-old-") != want || len(spellings) != 9 {
+		t.Errorf("want %d names of 9 objects in:\n%s", want, out)
 	}
 }
 
@@ -111,7 +115,7 @@ func TestArgoCDPatchAppliesWithKustomize(t *testing.T) {
 		"argocd.yaml":        "apiVersion: v1\nkind: ConfigMap\nmetadata: {name: argocd-cm}\ndata: {url: kept}\n",
 		"kustomization.yaml": "resources: [argocd.yaml]\npatches: [{path: gitops/argocd-cm.yaml}]\n",
 	})
-	if strings.Count(out, `"Degraded"`) != 2 || !strings.Contains(out, "url: kept") {
+	if strings.Count(out, `"Degraded"`) != 3 || !strings.Contains(out, "url: kept") {
 		t.Errorf("want a check for each kind beside the old setting, got:\n%s", out)
 	}
 }

@@ -264,11 +264,12 @@ func (p *pipeline) expectPass(t *testing.T, reason string) {
 
 func (p *pipeline) expectFailure(t *testing.T, cause string) {
 	t.Helper()
-	results := p.collect(t, "BootstrapFailed")
+	reason := map[string]string{"Sandbox": "BootstrapFailed", "SandboxPool": "BootstrapFailed", "SandboxTemplate": "RolloutFailed"}[p.object.GetKind()]
+	results := p.collect(t, reason)
 	check(t, results[kubectlSettled])
 	for tool, words := range map[string][]string{
 		"kstatus": {"Failed", cause},
-		"Argo CD": {"Degraded: BootstrapFailed", cause},
+		"Argo CD": {"Degraded: " + reason, cause},
 		"Helm":    {"Failed", cause},
 		"Flux":    {"failed early due to stalled resources"},
 	} {
