@@ -11,7 +11,7 @@ import (
 )
 
 // Names are the measurements that Options.Only can choose from.
-var Names = []string{"cold", "writes", "memory", "idle", "ready", "warm", "restart", "silent", "unrelated", "large", "vm", "agent"}
+var Names = []string{"cold", "writes", "memory", "idle", "ready", "warm", "restart", "silent", "unrelated", "large", "vm", "agent", "rollout"}
 
 // Options size a run. The targets are set for the sizes of Defaults.
 type Options struct {
@@ -66,6 +66,7 @@ func Run(ctx context.Context, options Options) (Table, error) {
 		{b.wants(Names[:slices.Index(Names, "vm")]...), b.measureFleet},
 		{b.wants("cold"), b.measureBareClient},
 		{b.wants("large"), b.measureLarge},
+		{b.wants("rollout"), b.measureRollout},
 		{b.wants("vm"), b.measureVMs},
 		{b.wants("agent"), b.measureAgent},
 	} {

@@ -16,6 +16,9 @@ import (
 // aftermath is long enough for writes that were put off, such as events, to be made.
 const aftermath = 3 * time.Second
 
+// memoryTarget is the most MiB that the manager may have resident with the fleet.
+const memoryTarget = 128
+
 // coldStart is what it took to bring up a fleet.
 type coldStart struct {
 	took time.Duration
@@ -35,7 +38,7 @@ func (b *bench) measureFleet(ctx context.Context, l *lab) error {
 		return err
 	}
 	if b.wants("memory") {
-		b.add(Row{Figure: fmt.Sprintf("manager's peak memory with %d", b.Sandboxes), Unit: "MiB", Value: b.fleet.peakMiB, Limit: 128})
+		b.add(Row{Figure: fmt.Sprintf("manager's peak memory with %d", b.Sandboxes), Unit: "MiB", Value: b.fleet.peakMiB, Limit: memoryTarget})
 	}
 	for _, part := range []struct {
 		name    string
@@ -153,7 +156,8 @@ func (b *bench) measureRestart(ctx context.Context, l *lab) error {
 	return nil
 }
 
-// measureUnrelated compares two managers that have just started, since each lists all that it caches.
+// measureUnrelated compares two managers that have just started, since each lists all that it caches. The first also
+// hears of each object as it is made, through its watch of sources.
 func (b *bench) measureUnrelated(ctx context.Context, l *lab) error {
 	_, err := b.restart(ctx, l)
 	without, noUsage := usageOf(l.Manager().Pid())
@@ -169,7 +173,9 @@ func (b *bench) measureUnrelated(ctx context.Context, l *lab) error {
 		}
 		return l.Client.Create(ctx, &corev1.ConfigMap{ObjectMeta: name, Data: data})
 	})
-	if err != nil {
+	pause(ctx, aftermath)
+	watching, noUsage := usageOf(l.Manager().Pid())
+	if err := cmp.Or(err, noUsage); err != nil {
 		return err
 	}
 	_, err = b.restart(ctx, l)
@@ -180,6 +186,8 @@ func (b *bench) measureUnrelated(ctx context.Context, l *lab) error {
 	b.add(Row{
 		Figure: fmt.Sprintf("manager's peak memory beside %d unrelated objects", b.Unrelated), Unit: "MiB",
 		Value: with.peakMiB, Baseline: without.peakMiB, Limit: 1.1,
+	}, Row{
+		Figure: "manager's peak memory while they are made", Unit: "MiB", Value: watching.peakMiB, Baseline: without.peakMiB, Limit: 1.1,
 	})
 	return nil
 }
