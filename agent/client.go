@@ -2,6 +2,7 @@ package agent
 
 import (
 	"context"
+	"crypto/tls"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -45,10 +46,12 @@ type DialFunc func(ctx context.Context) (net.Conn, error)
 
 // Client talks to one guest's agent. It bounds the size of what it reads, and follows no redirect.
 type Client struct {
-	// http carries streams and deliveries, over HTTP/2: its flow control lets one direction stall while the connection stays alive.
+	// http carries streams, over HTTP/2: its flow control lets one direction stall while the connection stays alive.
 	http *http.Client
 	// polls carries short calls, over HTTP/1.1: it costs less per guest, and a call that times out drops its connection.
-	polls  *http.Client
+	polls *http.Client
+	// once returns a client for one call, over HTTP/1.1. A transport that was kept would hold on to the buffers of its last connection.
+	once   func() *http.Client
 	scheme string
 }
 
@@ -62,12 +65,20 @@ func NewClient(dial DialFunc, credentials Credentials) (*Client, error) {
 	streams.TLSClientConfig = config.Clone()
 	streams.ForceAttemptHTTP2 = true
 	streams.HTTP2 = &http.HTTP2Config{SendPingTimeout: pingAfter}
-	return &Client{scheme: "https", polls: withoutRedirects(polls), http: withoutRedirects(streams)}, nil
+	return &Client{scheme: "https", polls: withoutRedirects(polls), http: withoutRedirects(streams), once: forOneCall(dial, config)}, nil
 }
 
 // NewPlainClient returns a client for an agent that serves Health and Readiness in plain HTTP.
 func NewPlainClient(dial DialFunc) *Client {
-	return &Client{scheme: "http", polls: withoutRedirects(&pollTransport{dial: dial}), http: withoutRedirects(newTransport(dial))}
+	return &Client{scheme: "http", polls: withoutRedirects(&pollTransport{dial: dial}), http: withoutRedirects(newTransport(dial)), once: forOneCall(dial, nil)}
+}
+
+func forOneCall(dial DialFunc, config *tls.Config) func() *http.Client {
+	return func() *http.Client {
+		transport := newTransport(dial)
+		transport.TLSClientConfig, transport.DisableKeepAlives = config, true
+		return withoutRedirects(transport)
+	}
 }
 
 func newTransport(dial DialFunc) *http.Transport {
@@ -118,8 +129,6 @@ func (c *Client) Deliver(ctx context.Context, script []byte) error {
 }
 
 func (c *Client) url(path string) string { return c.scheme + "://agent" + path }
-
-func (c *Client) do(request *http.Request) (*http.Response, error) { return send(c.http, request) }
 
 // send turns any reply but a success into a *ReplyError.
 func send(client *http.Client, request *http.Request) (*http.Response, error) {

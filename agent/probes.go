@@ -45,8 +45,7 @@ func (c *Client) put(ctx context.Context, path string, body []byte) error {
 	if err != nil {
 		return err
 	}
-	request.Close = true // these are rare, so no connection is kept for the next
-	reply, err := c.do(request)
+	reply, err := send(c.once(), request)
 	if err != nil {
 		return err
 	}

@@ -79,6 +79,9 @@ func (p *page) section(title, intro string, object schema) {
 			key, _ := json.Marshal(inner.Properties)
 			target, seen := p.titles[string(key)]
 			kind = "as " + target[strings.LastIndex(target, ".")+1:]
+			if _, named := inner.Properties["name"]; named && len(inner.Properties) == 1 {
+				kind = "object with a name"
+			}
 			if !seen {
 				target, kind = title+"."+name, "object"
 				p.titles[string(key)] = target
