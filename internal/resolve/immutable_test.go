@@ -28,7 +28,7 @@ func TestTheCRDFreezesExactlyWhatIsImmutable(t *testing.T) {
 	if err := yaml.Unmarshal(text, &definition); err != nil {
 		t.Fatal(err)
 	}
-	// wrap is a format that makes a whole spec of a value at path.
+	// wrap is a format that makes a whole Sandbox of a value at path.
 	var visit func(schema apiextensionsv1.JSONSchemaProps, path, wrap string, frozen []string)
 	visit = func(schema apiextensionsv1.JSONSchemaProps, path, wrap string, frozen []string) {
 		for _, rule := range schema.XValidations {
@@ -47,14 +47,16 @@ func TestTheCRDFreezesExactlyWhatIsImmutable(t *testing.T) {
 			return
 		}
 		samples := map[string]string{"string": `"1"`, "integer": "1", "": "1", "boolean": "true", "array": "[null]", "object": `{"k": null}`}
-		var spec v1alpha1.SandboxSpec
-		if err := json.Unmarshal(fmt.Appendf(nil, wrap, samples[schema.Type]), &spec); err != nil {
+		var sandbox v1alpha1.Sandbox
+		if err := json.Unmarshal(fmt.Appendf(nil, wrap, samples[schema.Type]), &sandbox); err != nil {
 			t.Fatalf("%s: %v", path, err)
 		}
-		inGo := !reflect.DeepEqual(Immutable(spec), Immutable(v1alpha1.SandboxSpec{}))
+		inGo := !reflect.DeepEqual(Immutable(sandbox.Spec), Immutable(v1alpha1.SandboxSpec{}))
 		if inCRD := slices.ContainsFunc(frozen, func(f string) bool { return strings.HasPrefix(path+".", f) }); inGo != inCRD {
 			t.Errorf("%s: immutable in Go: %t; in the CRD: %t", path, inGo, inCRD)
 		}
 	}
-	visit(definition.Spec.Versions[0].Schema.OpenAPIV3Schema.Properties["spec"], "spec", "%s", nil)
+	root := definition.Spec.Versions[0].Schema.OpenAPIV3Schema
+	root.Properties = map[string]apiextensionsv1.JSONSchemaProps{"spec": root.Properties["spec"]}
+	visit(*root, "", "%s", nil)
 }

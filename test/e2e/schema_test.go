@@ -106,6 +106,10 @@ var mistakes = [][2]string{
 	{machineWith("resources: {limits: {ephemeral-storage: 10}}"), "such as 10Gi"},
 	{"network: {allowTo: [{ports: [{port: 3000000000}]}]}", "from 1 to 65535"},
 	{"agent: {mode: managed}", `"Managed"`},
+	{"rollout: {maxUnavailable: 1}", "move it to the SandboxTemplate"},
+	{"updates: {sources: follow}", `"Follow"`},
+	{"updates: {replace: Always}", `"IfNeeded"`},
+	{"dependsOn: [{name: db}, {name: db}]", "Duplicate"},
 	{"powerState: Paused", `"Stopped"`},
 	{"userData: {}", "exactly one of value and valueFrom"},
 	{"userData: {valueFrom: {}}", "exactly one of secretKeyRef and configMapKeyRef"},
@@ -151,9 +155,8 @@ var immutables = [][4]string{
 	{"templateRef", machineWith(""), machineWith("") + "templateRef: {name: a}", machineWith("") + "templateRef: {name: b}"},
 	{"machine.image", "templateRef: {name: a}", "templateRef: {name: a}\nmachine: {image: a}", "templateRef: {name: a}\nmachine: {image: b}"},
 	{"machine.architecture", "", machineWith("architecture: amd64"), machineWith("architecture: arm64")},
-	{"machine.disk", "", machineWith("disk: {size: 1Gi}"), machineWith("disk: {size: 2Gi}")},
-	{"machine.disk", "", machineWith("disk: {size: 1Gi}"), machineWith("disk: {size: '1e999999999'}")},
-	{"machine.disk", "", machineWith("disk: {size: 1Gi}"), machineWith("disk: {size: 1Gi, storageClassName: fast}")},
+	{"machine.disk", "", machineWith("disk: {size: 2Gi}"), machineWith("disk: {size: 1Gi}")},
+	{"machine.disk", "", machineWith("disk: {size: 1Gi}"), machineWith("disk: {size: 2Gi, storageClassName: fast}")},
 	{"agent.mode", "", "agent: {mode: None}", "agent: {mode: External}"},
 	{"userData", "", "userData: {value: a}", "userData: {value: b}"},
 	{"networkData", "", "networkData: {value: a}", "networkData: {value: b}"},
@@ -167,12 +170,15 @@ func (l *lab) object(name, spec string) *unstructured.Unstructured {
 	return object
 }
 
-// tryEdit makes a Sandbox, and asks whether its spec could be replaced.
-func (l *lab) tryEdit(from, to string) error {
+// tryEdit makes a Sandbox, and asks whether its spec could be replaced. No manager may be there to write its status.
+func (l *lab) tryEdit(from, to string, neverStarted bool) error {
 	l.t.Helper()
 	object := l.object("", from)
 	object.SetGenerateName("edited-")
 	check(l.t, l.cluster.Client.Create(l.t.Context(), object))
+	if neverStarted {
+		check(l.t, l.cluster.Client.Status().Patch(l.t.Context(), object, client.RawPatch(types.MergePatchType, []byte(`{"status": {"neverStarted": true}}`))))
+	}
 	spec, err := json.Marshal(l.object("", to).Object["spec"])
 	check(l.t, err)
 	patch := client.RawPatch(types.JSONPatchType, fmt.Appendf(nil, `[{"op": "replace", "path": "/spec", "value": %s}]`, spec))
@@ -183,7 +189,7 @@ func (l *lab) tryEdit(from, to string) error {
 
 func TestMistakesAreRefusedWithAWayToFixThem(t *testing.T) {
 	t.Parallel()
-	expectEveryRuleToRefuse(t, sharedCluster(t))
+	expectEveryRuleToRefuse(t, ownCluster(t, cluster.Options{NoKubeVirt: true, NoManager: true}))
 }
 
 func TestMistakesAreRefusedByTheOldestKubernetes(t *testing.T) {
@@ -218,14 +224,38 @@ func expectEveryRuleToRefuse(t *testing.T, c *cluster.Cluster) {
 		pool.Object["spec"] = map[string]any{"templateRef": map[string]any{"name": "base"}}
 		expectRefused(name, tryCreate(pool), "names of the spares")
 	}
+	for value, admitted := range map[any]bool{int64(1): true, int64(1000): true, "1%": true, "100%": true, int64(0): false, int64(1001): false, "0%": false, "101%": false, "5": false} {
+		template := l.object("paced", "")
+		template.SetKind("SandboxTemplate")
+		template.Object["spec"] = map[string]any{"rollout": map[string]any{"maxUnavailable": value}}
+		if err := tryCreate(template); admitted {
+			check(t, err)
+		} else {
+			expectRefused(fmt.Sprint(value), err, "from 1 to 1000")
+		}
+	}
+	const ifNeeded = "\nupdates: {replace: IfNeeded}"
 	for _, c := range immutables {
 		field, without, with, other := c[0], c[1], c[2], c[3]
 		for _, edit := range [][2]string{{without, with}, {with, without}, {with, other}} {
-			expectRefused(fmt.Sprintf("%q", edit), l.tryEdit(edit[0], edit[1]), field+" cannot be changed")
+			what, want := fmt.Sprintf("%q", edit), field+" cannot be changed"
+			expectRefused(what, l.tryEdit(edit[0]+ifNeeded, edit[1], false), want) // only the new spec's setting counts
+			for _, err := range []error{l.tryEdit(edit[0], edit[1]+ifNeeded, false), l.tryEdit(edit[0], edit[1], true)} {
+				if field == "templateRef" {
+					expectRefused(what, err, want)
+				} else {
+					check(t, err)
+				}
+			}
 		}
-		check(t, l.tryEdit(with, with+"\n"+oneStep))
+		check(t, l.tryEdit(with, with+"\n"+oneStep, false))
 	}
-	check(t, l.tryEdit(machineWith("disk: {size: 1Gi}"), machineWith("disk: {size: 1024Mi}, cpus: 2")))
+	small, large := machineWith("disk: {size: 1Gi}"), machineWith("disk: {size: 2Gi}")
+	expectRefused("a new image", l.tryEdit("", "machine: {image: b}", false), "set updates.replace: IfNeeded")
+	expectRefused("a larger root", l.tryEdit(small, large+ifNeeded, false), "machine.disk.size cannot be raised")
+	expectRefused("a huge exponent", l.tryEdit(small, machineWith("disk: {size: '1e999999999'}"), false), "machine.disk cannot be changed")
+	check(t, l.tryEdit(small, large, true))
+	check(t, l.tryEdit(small, machineWith("disk: {size: 1024Mi}, cpus: 2"), false))
 
 	for kind, schema := range l.publishedSchemas() {
 		expectProvoked := func(path string, _ bool, schema apiextensionsv1.JSONSchemaProps) {

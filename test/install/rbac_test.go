@@ -14,8 +14,6 @@ import (
 var unlogged = map[string]string{
 	"update sandbar.dev/sandboxes/finalizers":                          "admission asks for it when an owner reference blocks deletion",
 	"update sandbar.dev/sandboxpools/finalizers":                       "likewise",
-	"delete networking.k8s.io/networkpolicies":                         "admission asks for it when a spare's policy gets a new owner",
-	"delete kubevirt.io/virtualmachines":                               "likewise, for its VM",
 	"create /pods/portforward":                                         "Kubernetes asks for it beside get from 1.35 on",
 	"get subresources.kubevirt.io/virtualmachineinstances/portforward": "it is for pods with only IPv6, which the local cluster lacks",
 	"patch events.k8s.io/events":                                       "client-go patches an event that repeats",
@@ -59,7 +57,9 @@ apiVersion: sandbar.dev/v1alpha1
 kind: Sandbox
 metadata: {name: stuck}
 spec:
-  machine: {image: "quay.io/containerdisks/debian:12", disk: {size: 4Gi, storageClassName: missing}}
+  templateRef: {name: base}
+  updates: {sources: Follow}
+  machine: {disk: {size: 4Gi, storageClassName: missing}}
 `
 
 // testEveryRightIsUsed has the manager do one of everything, and looks for each of its rights in the audit log.
@@ -80,6 +80,7 @@ func (s site) testEveryRightIsUsed(t *testing.T) {
 	kubectl("delete", "sandbox", "lab", "--cascade=orphan")
 	s.apply(t, namespace, everyFeature)
 	s.expectSettled(t, namespace, "lab", "Ready")
+	kubectl("patch", "sandbox", "stuck", "--type=merge", "-p", `{"spec": {"machine": {"disk": {"size": "5Gi"}}}}`) // a new VM
 	// The manager reads the console of a guest that does not answer in time.
 	vm := kubectl("get", "sandbox", "lab", "-o=jsonpath={.status.virtualMachine}")
 	kubectl("patch", "sandbox", "lab", "--type=merge", "-p", `{"spec": {"readiness": {"timeout": "1s", "unreachableAfter": "5s"}}}`)
