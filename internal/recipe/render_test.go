@@ -41,7 +41,7 @@ func everything(t testing.TB) Delivery {
 - {name: git, git: {url: /origin, path: /f}}
 - {name: service, service: {name: app, command: sleep 1}, watch: [text]}
 - {name: reboot, reboot: {}}`)
-	d.Hostname = "lab"
+	d.Hostname, d.Hosts = "lab", map[string]string{"db": "192.0.2.1", "app": "192.0.2.2"}
 	return d
 }
 

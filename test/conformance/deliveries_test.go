@@ -163,30 +163,39 @@ func TestARecipeWaitsForAnotherBootstrapOnlyOnce(t *testing.T) {
 	g.await(4).states("succeeded")
 }
 
-func TestHostnameAndKeysConverge(t *testing.T) {
+func TestHostnameHostsAndKeysConverge(t *testing.T) {
 	t.Parallel()
 	for name, release := range releases {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			const usersOwn = "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIJ7Xq0kQ1c9b0Zr3m1Yw8m5mJ6Zq0kQ1c9b0Zr3m1Yw8m5mJ own"
 			d := recipe.Delivery{Machine: machineName, Number: 1, SSHAuthorizedKeys: []v1alpha1.AuthorizedKey{aliceKey + "\n"}}
-			g := seeded(t, release, d, "#cloud-config\nssh_authorized_keys: ["+usersOwn+"]\n")
+			d.Hosts = map[string]string{"db": "192.0.2.1", "gone": "192.0.2.2", "portless": ""}
+			g := seeded(t, release, d, "#cloud-config\nmanage_etc_hosts: true\nssh_authorized_keys: ["+usersOwn+"]\n")
+			const hosts = "getent -s files hosts db gone app portless | xargs"
 			const keys = "sort /home/debian/.ssh/authorized_keys; grep -c alice /root/.ssh/authorized_keys || true"
 			g.await(1).ready()
 			g.expect(keys, usersOwn+"\n"+aliceKey+"\n1")
+			g.expect(hosts, "192.0.2.1 db 192.0.2.2 gone")
 
+			d.Hosts = map[string]string{"db": "192.0.2.3", "app": "2001:db8::4"}
 			d.Number, d.Hostname, d.SSHAuthorizedKeys = 2, "claimed", []v1alpha1.AuthorizedKey{bobKey}
 			g.detach(d)
 			g.await(2).ready()
 			const host = "hostname; getent hosts claimed | cut -d' ' -f1; test ! -e /var/lib/grain/readiness/state"
 			g.expect(host, "claimed\n127.0.1.1")
+			g.expect(hosts, "192.0.2.3 db 2001:db8::4 app")
+			g.sh("echo 192.0.2.9 gone >>/etc/hosts") // it is gone again once cloud-init has rewritten the file
 			check(t, g.Reset())
 			check(t, guests.WaitBooted(t.Context(), g))
 			g.expect(host, "claimed\n127.0.1.1")
+			g.expect(hosts, "192.0.2.3 db 2001:db8::4 app")
 			g.expect(keys, bobKey+"\n"+usersOwn+"\n0")
 
-			d.Number, d.SSHAuthorizedKeys = 3, nil
+			others := g.sh("echo 192.0.2.9 db >>/etc/hosts; grep -v -e 192.0.2.3 -e 2001:db8::4 /etc/hosts")
+			d.Number, d.SSHAuthorizedKeys, d.Hosts = 3, nil, map[string]string{}
 			g.run(d).ready()
+			g.expect("cat /etc/hosts; ! grep 192.0.2 /etc/cloud/templates/*", others)
 			g.expect(keys, usersOwn+"\n0")
 		})
 	}
