@@ -48,7 +48,7 @@ func (c *paperCluster) pod(namespace, key, value string) endpoint {
 }
 
 // sandbox adds the policies of a Sandbox, and returns its pod as KubeVirt would label it.
-func (c *paperCluster) sandbox(namespace, name, manifest string) endpoint {
+func (c *paperCluster) sandbox(namespace, name, manifest string, dependencies ...*corev1.Service) endpoint {
 	sandbox := &v1alpha1.Sandbox{ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: name}}
 	if err := yaml.UnmarshalStrict([]byte(manifest), &sandbox.Spec); err != nil {
 		c.Fatal(err)
@@ -56,7 +56,7 @@ func (c *paperCluster) sandbox(namespace, name, manifest string) endpoint {
 	c.settings.ManagerNamespace, c.settings.KubeVirtNamespace = "sandbar-system", "kubevirt"
 	owner, vm, spec := machine.SandboxOwner(sandbox), machine.Name(name, "uid"), resolve.Merge(name, nil, sandbox.Spec.Blueprint)
 	c.policies = append(c.policies, machine.DefaultDeny(namespace),
-		machine.Policy(owner, vm, spec, c.settings))
+		machine.Policy(owner, vm, spec, c.settings, dependencies...))
 	pod := c.pod(namespace, "kubevirt.io", "virt-launcher")
 	maps.Copy(pod.labels, machine.VirtualMachine(owner, vm, spec, &machine.Applied{}, "agent").Spec.Template.ObjectMeta.Labels)
 	return pod
@@ -172,6 +172,27 @@ func TestWhatAGuestMayReach(t *testing.T) {
 			c.expect("the default to "+name, byDefault, row.to, row.internet)
 			c.expect("None to "+name, none, row.to, "")
 			c.expect("Unrestricted to "+name, unrestricted, row.to, row.unrestricted)
+		}
+	})
+}
+
+func TestADependentReachesOnlyThePortsOfItsDependencies(t *testing.T) {
+	inBothFamilies(t, func(c *paperCluster) {
+		for name, row := range map[string][2]string{
+			"open":   {twoPorts, "80/TCP 9000/UDP"},
+			"choosy": {twoPorts + ", allowFrom: [{podSelector: {matchLabels: {app: other}}}]", ""},
+		} {
+			manifest := "network: {" + row[0] + "}"
+			dependency, stranger := c.sandbox("team", name, manifest), c.sandbox("team", name+"-twin", manifest)
+			sandbox := &v1alpha1.Sandbox{ObjectMeta: metav1.ObjectMeta{Namespace: "team", Name: name}}
+			if err := yaml.UnmarshalStrict([]byte(manifest), &sandbox.Spec); err != nil {
+				c.Fatal(err)
+			}
+			service := machine.Service(machine.SandboxOwner(sandbox), machine.Name(name, "uid"), resolve.Merge(name, nil, sandbox.Spec.Blueprint))
+			dependent := c.sandbox("team", name+"-client", "network: {egress: None}", service)
+			c.expect("to "+name, dependent, dependency, row[1])
+			c.expect("to another like "+name, dependent, stranger, "")
+			c.expect("to DNS", dependent, c.pod("kube-system", "k8s-app", "kube-dns"), "")
 		}
 	})
 }
