@@ -2,7 +2,6 @@ package agent
 
 import (
 	"context"
-	"crypto/tls"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -11,6 +10,7 @@ import (
 	"net/http"
 	"net/url"
 	"strings"
+	"sync"
 	"time"
 )
 
@@ -46,13 +46,12 @@ type DialFunc func(ctx context.Context) (net.Conn, error)
 
 // Client talks to one guest's agent. It bounds the size of what it reads, and follows no redirect.
 type Client struct {
-	// http carries streams, over HTTP/2: its flow control lets one direction stall while the connection stays alive.
-	http *http.Client
 	// polls carries short calls, over HTTP/1.1: it costs less per guest, and a call that times out drops its connection.
-	polls *http.Client
-	// once returns a client for one call, over HTTP/1.1. A transport that was kept would hold on to the buffers of its last connection.
-	once   func() *http.Client
-	scheme string
+	polls *pollTransport
+	// streams is made when it is first needed. It speaks HTTP/2, whose flow control lets one direction stall while the
+	// connection stays alive.
+	mu      sync.Mutex
+	streams *http.Transport
 }
 
 // NewClient returns a client for the Managed agent.
@@ -61,66 +60,62 @@ func NewClient(dial DialFunc, credentials Credentials) (*Client, error) {
 	if err != nil {
 		return nil, err
 	}
-	polls, streams := &pollTransport{dial: dial, config: config}, newTransport(dial)
-	streams.TLSClientConfig = config.Clone()
-	streams.ForceAttemptHTTP2 = true
-	streams.HTTP2 = &http.HTTP2Config{SendPingTimeout: pingAfter}
-	return &Client{scheme: "https", polls: withoutRedirects(polls), http: withoutRedirects(streams), once: forOneCall(dial, config)}, nil
+	return &Client{polls: &pollTransport{dial: dial, config: config}}, nil
 }
 
 // NewPlainClient returns a client for an agent that serves Health and Readiness in plain HTTP.
-func NewPlainClient(dial DialFunc) *Client {
-	return &Client{scheme: "http", polls: withoutRedirects(&pollTransport{dial: dial}), http: withoutRedirects(newTransport(dial)), once: forOneCall(dial, nil)}
-}
+func NewPlainClient(dial DialFunc) *Client { return &Client{polls: &pollTransport{dial: dial}} }
 
-func forOneCall(dial DialFunc, config *tls.Config) func() *http.Client {
-	return func() *http.Client {
-		transport := newTransport(dial)
-		transport.TLSClientConfig, transport.DisableKeepAlives = config, true
-		return withoutRedirects(transport)
-	}
-}
-
-func newTransport(dial DialFunc) *http.Transport {
+func (c *Client) newTransport() *http.Transport {
 	return &http.Transport{
 		DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) {
 			ctx, cancel := context.WithTimeout(ctx, connectTimeout)
 			defer cancel()
-			return dial(ctx)
+			return c.polls.dial(ctx)
 		},
+		TLSClientConfig:        c.polls.config.Clone(),
 		TLSHandshakeTimeout:    connectTimeout,
 		MaxResponseHeaderBytes: maxHeaders,
 		DisableCompression:     true,
 	}
 }
 
-func withoutRedirects(transport http.RoundTripper) *http.Client {
-	return &http.Client{
-		Transport:     transport,
-		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
+func (c *Client) streamTransport() *http.Transport {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.streams == nil {
+		c.streams = c.newTransport()
+		c.streams.ForceAttemptHTTP2, c.streams.HTTP2 = true, &http.HTTP2Config{SendPingTimeout: pingAfter}
 	}
+	return c.streams
 }
 
 // Close closes the connections that no call is using.
 func (c *Client) Close() {
-	c.polls.CloseIdleConnections()
-	c.http.CloseIdleConnections()
+	c.polls.closeIdle()
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.streams != nil {
+		c.streams.CloseIdleConnections()
+	}
 }
 
 // Health calls GET /health.
-func (c *Client) Health(ctx context.Context) (Health, error) {
-	return getJSON[Health](ctx, c, "/health")
+func (c *Client) Health(ctx context.Context) (health Health, err error) {
+	err = c.getJSON(ctx, "/health", &health)
+	return health, err
 }
 
 // Readiness calls GET /readiness.
-func (c *Client) Readiness(ctx context.Context) (Readiness, error) {
-	return getJSON[Readiness](ctx, c, "/readiness")
+func (c *Client) Readiness(ctx context.Context) (readiness Readiness, err error) {
+	err = c.getJSON(ctx, "/readiness", &readiness)
+	return readiness, err
 }
 
 // Status calls GET /v1/status. It returns as soon as the status's Version is not after, or when wait has passed.
-func (c *Client) Status(ctx context.Context, after string, wait time.Duration) (Status, error) {
-	query := url.Values{"after": {after}, "wait": {wait.String()}}
-	return getJSON[Status](ctx, c, "/v1/status?"+query.Encode())
+func (c *Client) Status(ctx context.Context, after string, wait time.Duration) (status Status, err error) {
+	err = c.getJSON(ctx, "/v1/status?after="+url.QueryEscape(after)+"&wait="+url.QueryEscape(wait.String()), &status)
+	return status, err
 }
 
 // Deliver hands the guest a recipe's script, and returns once the guest has accepted it. Status tells how it goes.
@@ -128,13 +123,18 @@ func (c *Client) Deliver(ctx context.Context, script []byte) error {
 	return c.put(ctx, "/v1/recipe", script)
 }
 
-func (c *Client) url(path string) string { return c.scheme + "://agent" + path }
+func (c *Client) url(path string) string {
+	if c.polls.config == nil {
+		return "http://agent" + path
+	}
+	return "https://agent" + path
+}
 
 // send turns any reply but a success into a *ReplyError.
-func send(client *http.Client, request *http.Request) (*http.Response, error) {
-	reply, err := client.Do(request)
+func send(transport http.RoundTripper, request *http.Request) (*http.Response, error) {
+	reply, err := transport.RoundTrip(request)
 	if err != nil {
-		return nil, errors.Unwrap(err) // the wrapper only adds our made-up URL
+		return nil, err
 	}
 	if reply.StatusCode/100 == 2 {
 		return reply, nil
@@ -144,27 +144,26 @@ func send(client *http.Client, request *http.Request) (*http.Response, error) {
 	return nil, &ReplyError{StatusCode: reply.StatusCode, Text: strings.TrimSpace(string(text))}
 }
 
-func getJSON[Reply any](ctx context.Context, c *Client, path string) (Reply, error) {
-	var none Reply
+// getJSON returns no value, since each copy of one adds to the stack of a manager's goroutine for every guest.
+func (c *Client) getJSON(ctx context.Context, path string, into any) error {
 	request, err := http.NewRequestWithContext(ctx, http.MethodGet, c.url(path), nil)
 	if err != nil {
-		return none, err
+		return err
 	}
 	reply, err := send(c.polls, request)
 	if err != nil {
-		return none, err
+		return err
 	}
 	defer reply.Body.Close()
 	body, err := io.ReadAll(io.LimitReader(reply.Body, maxReply+1))
 	if err != nil {
-		return none, err
+		return err
 	}
 	if len(body) > maxReply {
-		return none, fmt.Errorf("%w: longer than %d KiB", ErrBadReply, maxReply>>10)
+		return fmt.Errorf("%w: longer than %d KiB", ErrBadReply, maxReply>>10)
 	}
-	var decoded *Reply
-	if json.Unmarshal(body, &decoded) != nil || decoded == nil {
-		return none, fmt.Errorf("%w: not the JSON object that the protocol sets out", ErrBadReply)
+	if json.Unmarshal(body, &into) != nil || into == nil { // null
+		return fmt.Errorf("%w: not the JSON object that the protocol sets out", ErrBadReply)
 	}
-	return *decoded, nil
+	return nil
 }

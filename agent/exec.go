@@ -124,5 +124,5 @@ func (c *Client) open(ctx context.Context, method, path string, query url.Values
 	if err != nil {
 		return nil, err
 	}
-	return send(c.http, request)
+	return send(c.streamTransport(), request)
 }

@@ -96,8 +96,7 @@ func readReply(conn net.Conn, request *http.Request) (reply *http.Response, reus
 	return reply, reply.StatusCode == http.StatusOK && !reply.Close && len(body) <= maxReply && buffered.Buffered() == 0, nil
 }
 
-// CloseIdleConnections is called by http.Client's.
-func (t *pollTransport) CloseIdleConnections() {
+func (t *pollTransport) closeIdle() {
 	if conn := t.idle.Swap(nil); conn != nil {
 		hangUp(*conn)
 	}

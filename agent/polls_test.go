@@ -119,10 +119,12 @@ func BenchmarkMemoryOfAPoll(b *testing.B) {
 				ours, _ := net.Pipe()
 				return heldConn{ours, sync.OnceFunc(asking.Done)}, nil
 			})
+			var transport http.RoundTripper = client.polls
 			if stock {
-				client.polls = client.http
+				transport = client.newTransport()
 			}
-			polling.Go(func() { _, _ = client.Health(ctx) })
+			request, _ := http.NewRequestWithContext(ctx, http.MethodGet, client.url("/health"), nil)
+			polling.Go(func() { _, _ = send(transport, request) }) //nolint:bodyclose // There is never a reply.
 		}
 		asking.Wait()
 		return (inUse() - before) / guests

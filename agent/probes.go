@@ -45,7 +45,8 @@ func (c *Client) put(ctx context.Context, path string, body []byte) error {
 	if err != nil {
 		return err
 	}
-	reply, err := send(c.once(), request)
+	request.Close = true
+	reply, err := send(c.newTransport(), request) // one that was kept would hold on to the buffers of its last connection
 	if err != nil {
 		return err
 	}

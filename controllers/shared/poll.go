@@ -15,7 +15,7 @@ import (
 )
 
 // Poll keeps the VM's guest polled while it runs, and returns at once with what it last said. wake is called when that
-// changes. written is the Secret if it has just been written, which saves reading it for the script.
+// changes. written is the Secret if it has just been written, which saves a warm start reading it for the script.
 func (m *Manager) Poll(vm plan.Machine, written *plan.Secret, wake func()) status.Guest {
 	key, state := vm.Key(), vm.State()
 	if vm.Secret == nil || !state.Running {
@@ -33,6 +33,9 @@ func (m *Manager) Poll(vm plan.Machine, written *plan.Secret, wake func()) statu
 	}
 	for _, probe := range goal.Probes {
 		target.Probes = append(target.Probes, probe.Probe)
+	}
+	if vm.Status != nil && vm.Status.Instance != "" { // an edit can come for a thousand at once, and each would hold its Secret
+		written = nil
 	}
 	if vm.Confined() {
 		target.Script = m.script(key, goal.Delivery, written)

@@ -1,6 +1,7 @@
 package guest
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -28,16 +29,21 @@ const beatsPerPoll = 20
 var errStopping = errors.New("the agent has stopped: the guest is shutting down or rebooting")
 
 // poll asks the agent once. last is nil when the previous attempt failed; otherwise poll may wait up to wait for a change.
-type poll func(ctx context.Context, last *agent.Status, wait time.Duration) (agent.Status, error)
+// Replies go by pointer, which halves the stack of a goroutine that waits.
+type poll func(ctx context.Context, last *agent.Status, wait time.Duration) (*agent.Status, error)
 
-func (w *watch) longPoll(ctx context.Context, last *agent.Status, wait time.Duration) (agent.Status, error) {
-	if last == nil {
-		return w.client.Status(ctx, "", 0)
+func (w *watch) longPoll(ctx context.Context, last *agent.Status, wait time.Duration) (reply *agent.Status, err error) {
+	after := ""
+	if reply = new(agent.Status); last != nil {
+		after = last.Version
+	} else {
+		wait = 0
 	}
-	return w.client.Status(ctx, last.Version, wait)
+	*reply, err = w.client.Status(ctx, after, wait)
+	return reply, err
 }
 
-func (w *watch) shortPoll(ctx context.Context, last *agent.Status, wait time.Duration) (agent.Status, error) {
+func (w *watch) shortPoll(ctx context.Context, last *agent.Status, wait time.Duration) (*agent.Status, error) {
 	if last != nil {
 		interval := w.poller.timing.interval
 		if last.Readiness != nil && last.Readiness.State == agent.StateReady {
@@ -51,7 +57,7 @@ func (w *watch) shortPoll(ctx context.Context, last *agent.Status, wait time.Dur
 			health.Readiness = nil
 		}
 	}
-	return agent.Status{Health: health}, err
+	return &agent.Status{Health: health}, err
 }
 
 func (w *watch) pollAgent(ask poll) {
@@ -71,7 +77,7 @@ func (w *watch) pollAgent(ask poll) {
 		reply, err := ask(ctx, last, min(wait, timing.longPoll))
 		cancel()
 		if err == nil && reply.Stopping {
-			w.publish(func(r *status.Guest) { r.LastWords = new(reply) })
+			w.publish(func(r *status.Guest) { r.LastWords = reply })
 			err, live.contact = errStopping, status.Down
 		}
 		if err != nil {
@@ -81,15 +87,18 @@ func (w *watch) pollAgent(ask poll) {
 			continue
 		}
 		live.answered()
-		last, wait = &reply, onBeat(timing.longPoll, time.Now())
-		settled, again := settler.settle(reply, time.Now())
-		if again > 0 {
-			wait = again
-			continue
-		}
+		last, wait = reply, cmp.Or(w.believe(&settler, reply), onBeat(timing.longPoll, time.Now()))
+	}
+}
+
+// believe publishes a reply, or returns how soon to ask again because it is half-written.
+func (w *watch) believe(settler *settler, reply *agent.Status) time.Duration {
+	settled, again := settler.settle(*reply, time.Now())
+	if again == 0 {
 		settled.Version, settled.AgentUptimeSec = "", 0
 		w.publish(func(r *status.Guest) { r.Agent, r.Trouble, r.Status, r.LastWords = status.Up, "", settled, nil })
 	}
+	return again
 }
 
 // onBeat shortens a wait to end on one of a few moments that all guests share. At rest, waking up costs the manager

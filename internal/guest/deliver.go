@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"sync"
 	"time"
 
 	"sandbar.dev/sandbar/agent"
@@ -11,7 +12,13 @@ import (
 	"sandbar.dev/sandbar/internal/status"
 )
 
-const deliveryTimeout = 2 * time.Minute
+const (
+	deliveryTimeout = 2 * time.Minute
+	// A rollout begins hundreds of deliveries at once, each with a script and a handshake in memory, so they take turns.
+	// A turn is short, so that a slow guest delays no other for long.
+	deliveriesAtOnce = 8
+	deliveryTurn     = 500 * time.Millisecond
+)
 
 // Lacks reports whether a guest needs the target's script. That one rule gives live edits, retries and warm starts,
 // and rescues a recipe that the user's user-data displaced.
@@ -42,16 +49,22 @@ func (w *watch) deliver(target Target) {
 		}
 	})
 	// The same script is not sent again before the guest has had time to show it. A newer one need not wait.
-	w.sleep(w.poller.timing.settledInterval)
-	w.publish(func(*status.Guest) {
-		if w.justSent == target.Delivery {
-			w.justSent = 0
-		}
+	number := target.Delivery
+	time.AfterFunc(w.poller.timing.settledInterval, func() {
+		w.publish(func(*status.Guest) {
+			if w.justSent == number {
+				w.justSent = 0
+			}
+		})
 	})
 }
 
 // send returns why it failed, or "".
 func (w *watch) send(target Target) string {
+	w.poller.delivering <- struct{}{}
+	endTurn := sync.OnceFunc(func() { <-w.poller.delivering })
+	defer endTurn()
+	defer time.AfterFunc(deliveryTurn, endTurn).Stop()
 	ctx, cancel := context.WithTimeout(w.ctx, deliveryTimeout)
 	defer cancel()
 	script, err := target.Script(ctx)

@@ -72,6 +72,8 @@ type Poller struct {
 	timing  timing
 	ctx     context.Context
 	stop    context.CancelFunc
+	// delivering holds a token for each delivery whose turn it is.
+	delivering chan struct{}
 
 	mu      sync.Mutex
 	watches map[types.NamespacedName]*watch
@@ -80,7 +82,10 @@ type Poller struct {
 // NewPoller returns a Poller that reaches guests through dialer.
 func NewPoller(dialer Dialer, console ConsoleReader) *Poller {
 	ctx, stop := context.WithCancel(context.Background())
-	return &Poller{dialer: dialer, console: console, timing: realTiming, ctx: ctx, stop: stop, watches: map[types.NamespacedName]*watch{}}
+	return &Poller{
+		dialer: dialer, console: console, timing: realTiming, ctx: ctx, stop: stop,
+		delivering: make(chan struct{}, deliveriesAtOnce), watches: map[types.NamespacedName]*watch{},
+	}
 }
 
 // Start ends all polling when ctx ends.
