@@ -62,12 +62,16 @@ const (
 	ReasonProbeFailed = "ProbeFailed"
 	// ReasonWaitingForDependency means that one of dependsOn has yet to be Ready. No deadline runs meanwhile.
 	ReasonWaitingForDependency = "WaitingForDependency"
+	// ReasonReplacing means that the Sandbox is to get a new VM, and something has to happen first.
+	ReasonReplacing = "Replacing"
 )
 
 // Reasons of Outdated, and of a SandboxTemplate's conditions.
 const (
 	// ReasonSourcesChanged means that a Sandbox has yet to take up an edit of its sources.
 	ReasonSourcesChanged = "SourcesChanged"
+	// ReasonReplacementPending means that the Sandbox gets a new VM when it takes that edit up.
+	ReasonReplacementPending = "ReplacementPending"
 	// ReasonReplacementRequired means that all that is left to take up needs a new VM, which updates.replace does not allow.
 	ReasonReplacementRequired = "ReplacementRequired"
 	// ReasonRollingOut means that a template's followers are being updated.

@@ -89,4 +89,8 @@ type UpdatingFollower struct {
 
 	// The version of the sources that it may take up. It comes from their resource versions, and not from their values.
 	Sources string `json:"sources"`
+
+	// True once it has stalled on them. The rollout then stays halted even if it is stopped or deleted, until the next edit.
+	// +optional
+	Failed bool `json:"failed,omitempty"`
 }

@@ -1807,6 +1807,11 @@ spec:
                       description: UpdatingFollower is a follower that a rollout has
                         taken.
                       properties:
+                        failed:
+                          description: True once it has stalled on them. The rollout
+                            then stays halted even if it is stopped or deleted, until
+                            the next edit.
+                          type: boolean
                         name:
                           description: The Sandbox's name.
                           type: string

@@ -21,6 +21,7 @@ func (r *Reconciler) gather(ctx context.Context, sandbox *v1alpha1.Sandbox, memo
 	if !s.KubeVirt {
 		return s
 	}
+	r.gatherFormer(ctx, &s)
 	r.gatherSecret(ctx, &s, r.manager.Secret)
 	r.gatherUpdates(ctx, &s)
 	if s.NeedsContent() || s.NeedsBaseline() && s.Secret.Object.Content == nil {
@@ -45,7 +46,6 @@ func (r *Reconciler) gather(ctx context.Context, sandbox *v1alpha1.Sandbox, memo
 	if vm := s.Machine(); vm.Name != "" {
 		s.Objects = r.manager.Objects(ctx, vm, memory.Written, s.IsNew())
 	}
-	r.gatherFormer(ctx, &s)
 	if s.NeedsLatest() {
 		s.Latest = shared.Get[v1alpha1.Sandbox](ctx, r.manager.Live, client.ObjectKeyFromObject(sandbox))
 	}
@@ -84,16 +84,15 @@ func (r *Reconciler) gatherRequest(ctx context.Context, s *plan.Sandbox, sources
 }
 
 func (r *Reconciler) gatherFormer(ctx context.Context, s *plan.Sandbox) {
-	key, applied := types.NamespacedName{Namespace: s.Object.Namespace, Name: s.Object.Status.Replaces}, s.Former.Applied
+	key := types.NamespacedName{Namespace: s.Object.Namespace, Name: s.Object.Status.Replaces}
 	if key.Name == "" {
 		return
 	}
 	from := r.manager.Cache
-	if s.Objects.VM.Object == nil {
+	if shared.Get[virtv1.VirtualMachine](ctx, from, types.NamespacedName{Namespace: key.Namespace, Name: s.Object.Status.VirtualMachine}).Object == nil {
 		from = r.manager.Live
 	}
 	s.Former = shared.Former(ctx, from, key)
-	s.Former.Applied = applied
 }
 
 // orphans asks the API server about each, since only that can tell an orphan from a Secret that is about to follow its owner.

@@ -89,13 +89,18 @@ func (f *fingerprints) get(key sourceKey) source {
 	return source{}
 }
 
-// store keeps what a read found, unless the source has changed to something else since before that read.
-func (f *fingerprints) store(key sourceKey, before source, fingerprint machine.Fingerprint) {
+// store keeps what a read found, unless the source has changed to something else since before that read. It
+// reports whether that is news to its watchers.
+func (f *fingerprints) store(key sourceKey, before source, fingerprint machine.Fingerprint) (news bool) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	if known := f.sources[key]; known != nil && (known.changes == before.changes || known.version == fingerprint.Version && known.version != "") {
+		if known.version != fingerprint.Version {
+			known.changes, news = known.changes+1, known.current
+		}
 		known.version, known.current, known.fingerprint = fingerprint.Version, true, fingerprint
 	}
+	return news
 }
 
 // change marks the sources that match as changed, and returns their watchers in order.
@@ -108,8 +113,21 @@ func (f *fingerprints) change(keys []sourceKey, version string, surely bool) (wa
 			watchers = slices.AppendSeq(watchers, maps.Keys(known.watchers))
 		}
 	}
-	slices.SortFunc(watchers, func(a, b Watcher) int { return cmp.Or(cmp.Compare(a.Kind, b.Kind), cmp.Compare(a.Name, b.Name)) })
+	slices.SortFunc(watchers, byKindAndName)
 	return watchers
+}
+
+func (f *fingerprints) watchersOf(key sourceKey) []Watcher {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if known := f.sources[key]; known != nil {
+		return slices.SortedFunc(maps.Keys(known.watchers), byKindAndName)
+	}
+	return nil
+}
+
+func byKindAndName(a, b Watcher) int {
+	return cmp.Or(cmp.Compare(a.Kind, b.Kind), cmp.Compare(a.Name, b.Name))
 }
 
 // SourceChanged is told of each version of a template, ConfigMap or Secret that a watch brings, and of "" for a deletion.
@@ -195,9 +213,8 @@ func (m *Manager) fingerprint(ctx context.Context, key sourceKey, keys []string,
 	} else if object != nil {
 		fingerprint = machine.ValuesFingerprint(object, data, slices.AppendSeq(slices.Clone(keys), maps.Keys(known.fingerprint.Keys)))
 	}
-	if known.current {
-		m.sourceRead(key.namespace, key.Object, fingerprint.Version)
+	if m.fingerprints.store(key, known, fingerprint) {
+		m.wake(m.fingerprints.watchersOf(key))
 	}
-	m.fingerprints.store(key, known, fingerprint)
 	return fingerprint, nil
 }

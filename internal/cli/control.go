@@ -9,11 +9,13 @@ import (
 
 	"github.com/spf13/cobra"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
 	"sandbar.dev/sandbar/api/v1alpha1"
 	"sandbar.dev/sandbar/internal/cli/view"
+	"sandbar.dev/sandbar/internal/status"
 )
 
 const fieldManager = "kubectl-sandbox"
@@ -23,9 +25,14 @@ func (p *plugin) retryCommand() *cobra.Command {
 		Use:   "retry NAME...",
 		Short: "Resume a failed recipe, and read the template and references again",
 		Long: `Set a new spec.revision, then wait. The guest is not restarted: steps that are done do nothing, and the one that
-failed runs again.`,
+failed runs again. It refuses a Sandbox to which a new revision would give a new VM.`,
 		Example: "  kubectl sandbox retry lab",
 	}, v1alpha1.PowerRunning, "retried", func(c *cluster, ctx context.Context, name string) (*v1alpha1.Sandbox, error) {
+		if sandbox, err := c.get(ctx, name); err == nil { // if not, the patch says why
+			if outdated := meta.FindStatusCondition(sandbox.Status.Conditions, v1alpha1.ConditionOutdated); outdated != nil && outdated.Reason == v1alpha1.ReasonReplacementPending {
+				return nil, fmt.Errorf("a retry would replace the VM of %s; if you want that, change spec.revision yourself: %s", sandbox.Name, status.Clean(outdated.Message))
+			}
+		}
 		return c.patch(ctx, name, v1alpha1.SandboxSpec{Revision: time.Now().UTC().Format("retry-20060102-150405.000")})
 	})
 }

@@ -37,20 +37,31 @@ const (
 // Differences compares the values that were used with those that the sources now have. A missing source gives none.
 // a is an Outline.
 func (a *Applied) Differences(sandbox *v1alpha1.Sandbox, sources Fingerprints) (differences []Difference) {
-	if template := sources.Template(sandbox.Spec.TemplateRef); template != nil {
-		built, wanted := a.specs(sandbox, &template.Spec)
-		if a.TemplateUID != template.UID || a.TemplateGeneration != template.Generation {
-			differences = a.liveDifferences(built, wanted, template.Recipe)
-		}
-		if !a.immutablesEdited(sandbox) {
-			differences = append(differences, immutableDifferences(built, wanted)...)
-		}
+	latest, template := a.Template, sources.Template(sandbox.Spec.TemplateRef)
+	if template != nil {
+		latest = &template.Spec
+	}
+	built, wanted := a.specs(sandbox, latest)
+	if template != nil && (a.TemplateUID != template.UID || a.TemplateGeneration != template.Generation) {
+		differences = a.liveDifferences(built, wanted, template.Recipe)
+	}
+	if !a.immutablesEdited(sandbox) {
+		differences = append(differences, immutableDifferences(built, wanted)...)
+	}
+	for i := range differences {
+		differences[i].What, differences[i].OfTemplate = "the template's "+differences[i].What, true
+	}
+	differences = append(differences, valueDifferences(ptr.Deref(a.Used, Used{}).Recipe, sources)...)
+	if !a.immutablesEdited(sandbox) {
+		differences = append(differences, a.documentDifferences(sandbox, latest, sources, "the template's ")...)
+	}
+	// Only Sandbar's own agent takes a second script, and a template is taken up whole.
+	if built.AgentMode != v1alpha1.AgentManaged && slices.ContainsFunc(differences, func(d Difference) bool { return d.Needs == NeedsDelivery }) {
 		for i := range differences {
-			differences[i].What, differences[i].OfTemplate = "the template's "+differences[i].What, true
+			differences[i].Needs = max(differences[i].Needs, NeedsNewVM)
 		}
 	}
-	used := ptr.Deref(a.Used, Used{})
-	return slices.Concat(differences, valueDifferences(used.Recipe, sources, NeedsDelivery), valueDifferences(used.Boot, sources, NeedsNewVM))
+	return differences
 }
 
 func (a *Applied) immutablesEdited(sandbox *v1alpha1.Sandbox) bool {
@@ -81,14 +92,29 @@ func (a *Applied) Edits(sandbox *v1alpha1.Sandbox, sources Fingerprints) []Diffe
 	case a.Own == nil:
 		return []Difference{{What: "one of machine.image, machine.architecture, machine.disk, agent, userData and networkData", Needs: NeedsNewVM}}
 	}
-	edits := immutableDifferences(a.specs(sandbox, a.Template))
+	over := func(template *v1alpha1.Blueprint) []Difference {
+		return append(immutableDifferences(a.specs(sandbox, template)), a.documentDifferences(sandbox, template, sources, "")...)
+	}
+	edits := over(a.Template)
 	if template := sources.Template(sandbox.Spec.TemplateRef); template != nil {
-		remaining := immutableDifferences(a.specs(sandbox, &template.Spec))
+		remaining := over(&template.Spec)
 		return slices.DeleteFunc(remaining, func(d Difference) bool {
 			return !slices.ContainsFunc(edits, func(edit Difference) bool { return edit.What == d.What })
 		})
 	}
 	return edits
+}
+
+// LeavesToTemplate reports whether an edit has removed a field that the VM was made with, for the template to supply.
+func (a *Applied) LeavesToTemplate(sandbox *v1alpha1.Sandbox) bool {
+	if a.Own == nil || sandbox.Spec.TemplateRef == nil {
+		return false
+	}
+	set := func(own v1alpha1.Blueprint) []bool {
+		own = resolve.Immutable(v1alpha1.SandboxSpec{Blueprint: own}).Blueprint
+		return []bool{own.Machine.Image != "", own.Machine.Architecture != "", own.Machine.Disk != nil, own.Agent.Mode != "", own.UserData != nil, own.NetworkData != nil}
+	}
+	return !slices.EqualFunc(set(*a.Own), set(sandbox.Spec.Blueprint), func(was, is bool) bool { return is || !was })
 }
 
 // specs returns what the VM has, and what the Sandbox would have over this template. Both have digests for documents.
@@ -133,35 +159,21 @@ func immutableDifferences(built, wanted resolve.Spec) (list differenceList) {
 		compare(&list, "machine.disk", NeedsNewVM, was, is)
 	}
 	compare(&list, "agent.mode", NeedsNewVM, built.AgentMode, wanted.AgentMode)
-	if !sameDocument(built.UserData[0], wanted.UserData[0]) || !sameDocument(built.UserData[1], wanted.UserData[1]) {
-		list = append(list, Difference{What: "userData", Needs: NeedsNewVM})
-	}
-	if !sameDocument(built.NetworkData, wanted.NetworkData) {
-		list = append(list, Difference{What: "networkData", Needs: NeedsNewVM})
-	}
 	return list
 }
 
-// sameDocument takes a text whose digest was not kept to be unchanged.
-func sameDocument(built, wanted *v1alpha1.Document) bool {
-	if built != nil && wanted != nil && *built == (v1alpha1.Document{}) {
-		return wanted.ValueFrom == nil
-	}
-	return equality.Semantic.DeepEqual(built, wanted)
-}
-
-func valueDifferences(used []UsedObject, sources Fingerprints, needs Need) (differences []Difference) {
+func valueDifferences(used []UsedObject, sources Fingerprints) (differences []Difference) {
 	var suspects []string
-	unknown := Difference{Needs: needs}
+	unknown := Difference{Needs: NeedsDelivery}
 	for _, object := range used {
 		for key, was := range object.Keys {
 			if is := sources[object.Object].Keys[key]; is == "" || is == was {
 				continue
 			}
-			if name := fmt.Sprintf("%s %q", object.Kind, object.Name); was == unknownDigest {
+			if name := object.Object.String(); was == unknownDigest {
 				suspects, unknown.OfTemplate = append(suspects, name), unknown.OfTemplate || object.OfTemplate
 			} else {
-				differences = append(differences, Difference{What: name, OfTemplate: object.OfTemplate, Needs: needs})
+				differences = append(differences, Difference{What: name, OfTemplate: object.OfTemplate, Needs: NeedsDelivery})
 			}
 			break
 		}

@@ -86,14 +86,16 @@ func valueDigest(data map[string][]byte, key string) string {
 	if !found {
 		return ""
 	}
-	return fmt.Sprintf("%.8x", sha256.Sum256(value))
+	return textDigest(value)
 }
+
+func textDigest(text []byte) string { return fmt.Sprintf("%.8x", sha256.Sum256(text)) }
 
 // withDigests returns a blueprint whose documents have digests for their texts.
 func withDigests(blueprint v1alpha1.Blueprint) v1alpha1.Blueprint {
 	for _, document := range []**v1alpha1.Document{&blueprint.UserData, &blueprint.NetworkData} {
 		if *document != nil && (*document).Value != "" {
-			*document = &v1alpha1.Document{Value: digest((*document).Value)}
+			*document = &v1alpha1.Document{Value: textDigest([]byte((*document).Value))}
 		}
 	}
 	return blueprint

@@ -92,6 +92,8 @@ type Applied struct {
 type Update struct {
 	Count      int64 `json:"count,omitempty"`
 	WasFailing bool  `json:"wasFailing,omitempty"`
+	// StartedAt is set if an update made lifetime.ttl count afresh.
+	StartedAt time.Time `json:"startedAt,omitzero"`
 }
 
 // Dependencies is how far a Sandbox has come with its dependsOn.

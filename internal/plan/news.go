@@ -72,7 +72,7 @@ func stepsOfLastDelivery(secret *Secret, steps []v1alpha1.StepStatus) (ran []v1a
 
 func diskEvents(before, next v1alpha1.SandboxStatus, persistent bool) (events []Event) {
 	if next.Replaces != before.Replaces && next.Replaces != "" {
-		events = append(events, Event{corev1.EventTypeNormal, "Replacing", "VM " + next.VirtualMachine + " replaces VM " + next.Replaces + ", whose root is discarded"})
+		events = append(events, Event{corev1.EventTypeNormal, v1alpha1.ReasonReplacing, "VM " + next.VirtualMachine + " replaces VM " + next.Replaces + ", whose root is discarded"})
 	}
 	if persistent && before.VirtualMachineUID != "" && next.VirtualMachine == before.VirtualMachine && next.VirtualMachineUID != before.VirtualMachineUID {
 		events = append(events, Event{

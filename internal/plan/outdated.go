@@ -33,6 +33,9 @@ func (s Sandbox) outdatedCondition(m Machine) status.Outdated {
 	if moved := s.movedDependencies(c.applied); moved != "" {
 		outdated.Reason, parts = v1alpha1.ReasonSourcesChanged, append(parts, "the address of "+moved+" has changed, and is taken up with the recipe's values")
 	}
+	if slices.ContainsFunc(allowed, needsVM) && !c.neverStarted {
+		outdated.Reason = v1alpha1.ReasonReplacementPending
+	}
 	outdated.Message = strings.Join(parts, "; ")
 	return outdated
 }
@@ -45,13 +48,18 @@ func (s Sandbox) howToTakeUp(m Machine, differences []machine.Difference) (how s
 		how = ": change spec.revision to take that up"
 	case s.lifetime(m).Halted():
 		how = ", which the Sandbox takes up when it is started"
+	case s.Fingerprints.Template(s.Object.Spec.TemplateRef) == nil:
+		how = ", which the Sandbox takes up once its template exists again"
 	default:
 		how = ", which the Sandbox takes up at its turn in the template's rollout, or when spec.revision changes"
 	}
-	if slices.ContainsFunc(differences, needsVM) {
-		how += ", and that gives a new VM"
+	switch {
+	case !slices.ContainsFunc(differences, needsVM):
+		return how
+	case m.Spec.Machine.Disk != nil:
+		return how + ", and that gives a new VM and discards its persistent root"
 	}
-	return how
+	return how + ", and that gives a new VM and discards its root"
 }
 
 func howToReplace(spec resolve.Spec, differences []machine.Difference) string {

@@ -35,17 +35,20 @@ func (f Follower) failsOn(sources string) bool {
 // Rollout is what to do next.
 type Rollout struct {
 	v1alpha1.RolloutStatus
-	// HaltedBy is the follower that has stalled on the sources. Unhealed is one that an earlier rollout broke, and that
-	// fails on these too, which halts nothing.
+	// HaltedBy is the follower that has stalled on the sources, and may since have been stopped or deleted. Unhealed
+	// is one that an earlier rollout broke, and that fails on these too, which halts nothing.
 	HaltedBy, Unhealed string
 }
 
 // Roll gives followers their turns. The result is stored before any of them acts on it, and one keeps its place until it
 // is Ready on the current sources, so neither a new manager nor a further edit can exceed maxUnavailable.
 func Roll(stored v1alpha1.RolloutStatus, followers []Follower, sources string, maxUnavailable int) Rollout {
-	r := roller{sources: sources, proven: stored.Proven == sources, turns: map[string]string{}}
+	r := roller{sources: sources, proven: stored.Proven == sources, turns: map[string]string{}, failed: map[string]bool{}}
 	for _, entry := range stored.Updating {
 		r.turns[entry.Name] = entry.Sources
+		if entry.Failed && entry.Sources == sources && !slices.ContainsFunc(followers, func(f Follower) bool { return f.Name == entry.Name }) {
+			r.Updating, r.HaltedBy = append(r.Updating, entry), cmp.Or(r.HaltedBy, entry.Name)
+		}
 	}
 	var queue []Follower
 	for _, f := range followers {
@@ -63,7 +66,7 @@ func Roll(stored v1alpha1.RolloutStatus, followers []Follower, sources string, m
 	}
 	for _, f := range followers {
 		if turn, taken := r.turns[f.Name]; taken {
-			r.Updating = append(r.Updating, v1alpha1.UpdatingFollower{Name: f.Name, Sources: turn})
+			r.Updating = append(r.Updating, v1alpha1.UpdatingFollower{Name: f.Name, Sources: turn, Failed: r.failed[f.Name]})
 		}
 	}
 	if r.proven && len(queue)+len(r.Updating) > 0 {
@@ -78,13 +81,14 @@ type roller struct {
 	sources string
 	// turns holds, by name, the version that each follower which was taken may take up.
 	turns             map[string]string
+	failed            map[string]bool
 	updating          int
 	proven, hasCanary bool
 }
 
 // review looks at a follower that has been taken.
 func (r *roller) review(f Follower) {
-	isCanary := r.turns[f.Name] == r.sources && !f.SkipsTheQueue
+	isCanary := r.turns[f.Name] == r.sources && !f.SkipsTheQueue || f.Refused != ""
 	if !f.Behind { // it has these sources, under whichever version it took them
 		r.turns[f.Name], isCanary = r.sources, !f.WasFailing
 	}
@@ -95,7 +99,7 @@ func (r *roller) review(f Follower) {
 	case !f.failsOn(r.sources):
 		r.updating, r.hasCanary = r.updating+1, r.hasCanary || isCanary
 	case f.Behind || !f.WasFailing:
-		r.HaltedBy = cmp.Or(r.HaltedBy, f.Name)
+		r.turns[f.Name], r.failed[f.Name], r.HaltedBy = r.sources, true, cmp.Or(r.HaltedBy, f.Name)
 	default:
 		r.Unhealed = cmp.Or(r.Unhealed, f.Name)
 	}

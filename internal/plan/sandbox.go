@@ -4,8 +4,10 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/utils/ptr"
 
 	"sandbar.dev/sandbar/api/v1alpha1"
@@ -27,7 +29,7 @@ type Sandbox struct {
 	Secret Read[Secret]
 	// LeftVM is that VM, read past the cache when its Secret is absent.
 	LeftVM Read[virtv1.VirtualMachine]
-	// Former is read when the status names one: past the cache until the VM that replaces it exists.
+	// Former is read when the status names one: past the cache until the VM that replaces it is in the cache.
 	Former Former
 	// Dependencies are by name, and include the indirect ones when NeedsIndirectDependencies.
 	Dependencies map[string]Dependency
@@ -227,12 +229,21 @@ func (s Sandbox) Plan() SandboxPlan {
 
 // lifetime keeps a Sandbox Expired that was so when a backup of it was made. The write that binds it stores the start.
 func (s Sandbox) lifetime(m Machine) status.Lifetime {
-	sandbox := s.Object
+	if m.Secret == nil {
+		return s.lifetimeWith(m.Spec.TTL, nil)
+	}
+	return s.lifetimeWith(m.Spec.TTL, m.Secret.Applied)
+}
+
+func (s Sandbox) lifetimeWith(ttl time.Duration, applied *machine.Applied) status.Lifetime {
+	sandbox := *s.Object
 	if orphan := s.orphan().Object; orphan != nil && s.Unbound() {
-		sandbox = sandbox.DeepCopy()
 		sandbox.Status.StartedAt = cmp.Or(machine.RestoredStart(orphan), sandbox.Status.StartedAt)
 	}
-	return status.LifetimeOf(sandbox, m.Spec.TTL, s.Now)
+	if started := sandbox.Status.StartedAt; started != nil && applied != nil && applied.Update.StartedAt.After(started.Time) {
+		sandbox.Status.StartedAt = &metav1.Time{Time: applied.Update.StartedAt}
+	}
+	return status.LifetimeOf(&sandbox, ttl, s.Now)
 }
 
 func (s Sandbox) recordExpiry(m Machine) *Write {
@@ -256,7 +267,7 @@ func (s Sandbox) ends(m Machine) bool {
 
 func (s Sandbox) planOf(all steps) SandboxPlan {
 	plan := SandboxPlan{Writes: all.writes, Problems: all.problems}
-	if !writesSecret(all.writes) && len(all.problems) > 0 && len(s.sourceUpdate().taken) > 0 {
+	if !writesSecret(all.writes) && len(all.problems) > 0 && all.problems[0].Reason != v1alpha1.ReasonReplacing && len(s.sourceUpdate().taken) > 0 {
 		if plan.Refused = s.Object.Status.Update.Refused; all.problems[0].Class != problem.Transient {
 			plan.Refused = s.Fingerprints.Version(s.Object.Spec.TemplateRef)
 		}

@@ -61,11 +61,11 @@ func (s Sandbox) build(c choice, request machine.Request) (*machine.Content, *pr
 func (s Sandbox) bind(c choice, applied *machine.Applied) *Write {
 	binding := c.Binding
 	m := s.machine(binding.VirtualMachine, &Secret{Applied: applied})
-	updateStatus := s.updateStatus(m)
+	updateStatus, lifetime := s.updateStatus(m), s.lifetime(m)
 	m.Secret, m.Objects, m.Former = nil, Objects{}, Former{}
 	observation := s.observation(m)
 	observation.Binding, observation.Update, observation.Machine.Off = binding, updateStatus, false // a VM that is adopted may well be running
-	observation.Outdated, observation.Position = status.Outdated{}, status.Position{}
+	observation.Lifetime, observation.Outdated, observation.Position = lifetime, status.Outdated{}, status.Position{}
 	before := &observation.Previous
 	before.VirtualMachineUID, before.Instance, before.NeverStarted = "", "", c.action != update
 	if c.action == replace {

@@ -91,7 +91,7 @@ func (t Template) observation(settings *v1alpha1.Rollout, sources string) status
 		switch s := t.standing(snapshot, taken[snapshot.Object.Name]); {
 		case !s.halted:
 			running, standings[s.Name] = append(running, s.Follower), s
-		case !s.Behind && !s.unreplaced:
+		case !s.Behind && !s.unreplaced && !taken[s.Name]:
 			o.Updated++
 		}
 	}
@@ -118,18 +118,20 @@ func withStandings(o status.TemplateObservation, rollout Rollout, running []Foll
 			o.Updating = append(o.Updating, f.Name)
 		case f.Behind:
 			o.Waiting = append(o.Waiting, f.Name)
+		case f.Stalled && s.sandbox.Status.VirtualMachine == "": // it has taken up nothing
 		case s.unreplaced:
 			o.Unreplaced = append(o.Unreplaced, f.Name)
 		default:
 			o.Updated++
 		}
 	}
-	if at := slices.IndexFunc(running, func(f Follower) bool { return f.failsOn(sources) && standings[f.Name].failsInTemplate() }); at >= 0 && !anyReady {
+	if at := slices.IndexFunc(running, func(f Follower) bool { return f.failsOn(sources) && !standings[f.Name].failsByItself() }); at >= 0 && !anyReady {
 		broken = cmp.Or(broken, running[at].Name)
 	}
 	// One that was failing anyway has its say only when no other follower can show the sources to be good.
 	if rollout.HaltedBy != "" || len(o.Updating)+len(o.Waiting) == 0 {
-		o.Failed = standings[cmp.Or(rollout.HaltedBy, broken)].sandbox
+		o.FailedName = cmp.Or(rollout.HaltedBy, broken)
+		o.Failed = standings[o.FailedName].sandbox
 	}
 	return o
 }
@@ -153,9 +155,10 @@ type standing struct {
 	starting bool
 }
 
-func (s standing) failsInTemplate() bool {
-	return slices.ContainsFunc(s.sandbox.Status.Steps, func(step v1alpha1.StepStatus) bool {
-		return step.Run != machine.OwnRun && step.State == v1alpha1.StepFailed
+// failsByItself reports whether it has stalled on what is known not to be the template's.
+func (s standing) failsByItself() bool {
+	return status.ReadyReason(s.sandbox.Status) == v1alpha1.ReasonDependencyFailed || slices.ContainsFunc(s.sandbox.Status.Steps, func(step v1alpha1.StepStatus) bool {
+		return step.Run == machine.OwnRun && step.State == v1alpha1.StepFailed
 	})
 }
 

@@ -49,16 +49,29 @@ func (s Sandbox) sourceUpdate() sourceUpdate {
 		if len(forbidden) > 0 {
 			return sourceUpdate{problem: refuseEdit(forbidden)}
 		}
+		if !c.neverStarted && c.applied.LeavesToTemplate(s.Object) && s.Now.Sub(s.editedAt()) < followWindow {
+			return sourceUpdate{problem: problem.Waiting.New(v1alpha1.ReasonReplacing,
+				"the edit leaves %s to the template, which has another value: the VM is replaced unless the template gets the same one within 30s", listOf(edits))}
+		}
 		return sourceUpdate{taken: allowed}
 	}
 	allowed, _ := c.differences()
-	if s.Object.Spec.TemplateRef != nil && c.sources.Template(s.Object.Spec.TemplateRef) == nil {
-		allowed = slices.DeleteFunc(allowed, needsVM) // none can be made without the template
+	// No VM can be made without the template, and no root is discarded for an edit that came after the window.
+	if ref := s.Object.Spec.TemplateRef; ref != nil && c.sources.Template(ref) == nil || s.EndsWindow() && !s.revised(c.applied) && c.sources.EditedAfter(c.applied.FollowsUntil) {
+		allowed = slices.DeleteFunc(allowed, needsVM)
 	}
 	if len(allowed) > 0 && (s.revised(c.applied) || s.inWindow(c.applied) || s.hasTurn(c.applied, allowed)) {
 		return sourceUpdate{taken: allowed}
 	}
 	return sourceUpdate{}
+}
+
+// editedAt is when a manager first saw the Sandbox's present spec, or a later time.
+func (s Sandbox) editedAt() time.Time {
+	if stored := s.Object.Status; stored.ObservedGeneration == s.Object.Generation && stored.AttemptStartedAt != nil {
+		return stored.AttemptStartedAt.Time
+	}
+	return s.Now
 }
 
 func refuseEdit(edits []machine.Difference) *problem.Problem {
@@ -97,10 +110,10 @@ func (s Sandbox) hasTurn(applied *machine.Applied, differences []machine.Differe
 	return s.Turn != nil && s.Turn.Sources == s.Fingerprints.Version(s.Object.Spec.TemplateRef)
 }
 
-// Watched returns the values that the VM was given, and whether there is a VM to compare with its sources.
+// Watched returns the values that the VM was given or that the Sandbox would boot with, and whether there is a VM to compare with its sources.
 func (s Sandbox) Watched() (resolve.References, bool) {
 	if applied := s.comparison().applied; applied != nil {
-		return applied.Used.References(), true
+		return append(applied.Used.References(), resolve.Merge("", nil, s.Object.Spec.Blueprint).BootReferences()...), true
 	}
 	return nil, false
 }
@@ -145,9 +158,15 @@ func (s Sandbox) withUpdate(request machine.Request, c choice) machine.Request {
 		request.Update.Count++
 	}
 	if slices.ContainsFunc(taken, ofTemplate) {
-		request.Update.WasFailing = isFailing(s.Object.Status)
+		request.Update.WasFailing = isFailing(s.Object.Status) && stored.Refused == ""
 	}
 	request.TakesTemplate = len(taken) > 0 && s.Fingerprints.Template(s.Object.Spec.TemplateRef) != nil
+	if template := s.Fingerprints.Template(s.Object.Spec.TemplateRef); request.TakesTemplate && !s.revised(before) && !s.inWindow(before) {
+		// A ttl that is already over counts from now. Otherwise a rollout would end every follower, with none Ready on it.
+		if ttl := resolve.Merge("", &template.Spec, s.Object.Spec.Blueprint).TTL; s.lifetimeWith(ttl, before).Expired {
+			request.Update.StartedAt = s.Now.Truncate(time.Second)
+		}
+	}
 	request.Rerenders = slices.ContainsFunc(taken, needs(machine.NeedsDelivery))
 	return request
 }

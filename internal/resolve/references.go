@@ -1,6 +1,7 @@
 package resolve
 
 import (
+	"fmt"
 	"maps"
 	"slices"
 	"strings"
@@ -23,6 +24,8 @@ type Object struct {
 	Kind string `json:"kind"`
 	Name string `json:"name"`
 }
+
+func (o Object) String() string { return fmt.Sprintf("%s %q", o.Kind, o.Name) }
 
 // Values holds the data of the objects that were found.
 type Values map[Object]map[string][]byte
@@ -145,7 +148,7 @@ func (v Values) object(object Object, user string) (map[string][]byte, error) {
 
 // read returns the value that source names. user says who asks, for the error.
 func (v Values) read(source *v1alpha1.ValueSource, user string) ([]byte, error) {
-	r := locate(source)
+	r := Locate(source)
 	data, err := v.object(r.Object, user)
 	if err != nil {
 		return nil, err
@@ -162,7 +165,8 @@ func (v Values) read(source *v1alpha1.ValueSource, user string) ([]byte, error) 
 	return value, nil
 }
 
-func locate(source *v1alpha1.ValueSource) Reference {
+// Locate returns the key that a value comes from.
+func Locate(source *v1alpha1.ValueSource) Reference {
 	if ref := source.SecretKeyRef; ref != nil {
 		return Reference{Object{KindSecret, ref.Name}, ref.Key}
 	}
@@ -173,7 +177,7 @@ func (r References) with(source *v1alpha1.ValueSource) References {
 	if source == nil {
 		return r
 	}
-	return append(r, locate(source))
+	return append(r, Locate(source))
 }
 
 func (r References) withEnv(env []v1alpha1.EnvVar) References {

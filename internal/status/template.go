@@ -22,8 +22,10 @@ type TemplateObservation struct {
 	Followers, Updated int32
 	// These name followers that run: those that are updating, that wait for their turn, and that need a new VM.
 	Updating, Waiting, Unreplaced []string
-	// Failed is the follower that shows the sources to be broken, if one does.
-	Failed *v1alpha1.Sandbox
+	// Failed is the follower that shows the sources to be broken, if one does. It is nil if that has since been
+	// stopped or deleted.
+	Failed     *v1alpha1.Sandbox
+	FailedName string
 }
 
 // ComputeTemplate returns a template's status.
@@ -39,6 +41,9 @@ func (o TemplateObservation) judge() verdict {
 	switch {
 	case o.Failed != nil:
 		return fail(v1alpha1.ReasonRolloutFailed, cut(Failure(o.Failed), maxDetails))
+	case o.FailedName != "":
+		return fail(v1alpha1.ReasonRolloutFailed, fmt.Sprintf("Sandbox %q has stalled on these sources, and has since been stopped or deleted: "+
+			"revert or mend the edit; any edit of the template lets the rollout try another follower", o.FailedName))
 	case len(o.Updating) > 0:
 		return verdict{outcome: waiting, reason: v1alpha1.ReasonRollingOut, message: message + "; updating: " + someOf(o.Updating)}
 	case len(o.Waiting) > 0:

@@ -79,7 +79,7 @@ func (o Observation) judge(b bootstrap, interruptions *v1alpha1.Interruptions) v
 func judgeProblem(p *problem.Problem) verdict {
 	message := filter{}.details(p.Message)
 	switch reason := p.Reason; reason {
-	case v1alpha1.ReasonReferenceNotFound, v1alpha1.ReasonKubeVirtMissing, v1alpha1.ReasonRequestFailed:
+	case v1alpha1.ReasonReferenceNotFound, v1alpha1.ReasonKubeVirtMissing, v1alpha1.ReasonRequestFailed, v1alpha1.ReasonReplacing:
 		return verdict{waiting, v1alpha1.PhasePending, reason, message}
 	case v1alpha1.ReasonWaitingForDependency:
 		return wait(v1alpha1.PhaseWaitingForDependency, message)
@@ -219,7 +219,7 @@ func (o Observation) deadline(v verdict, attempt time.Time) time.Time {
 	switch {
 	case v.reason == v1alpha1.ReasonReferenceNotFound:
 		return attempt.Add(min(referenceGrace, o.Goal.Timeout))
-	case v.reason == v1alpha1.ReasonMachineRejected && o.Generation > 1:
+	case v.reason == v1alpha1.ReasonMachineRejected && (o.Generation > 1 || o.Update.Count > 0):
 		return attempt.Add(rejectionGrace)
 	case v.reason == v1alpha1.ReasonMachineRejected:
 		return attempt
