@@ -48,6 +48,9 @@ func TestTheConsoleIsPrintedWithoutControlCharactersAndCanBeRedacted(t *testing.
 	}
 	logs("vm/lab-0 --redact").expect(t, 1, "name that instead")
 	sandbox.Spec.UserData = &v1alpha1.Document{ValueFrom: sandbox.Spec.Recipe.ScriptFrom}
+	content, err = machine.Request{Name: "lab-0", Sandbox: sandbox, Limit: cloudinit.DefaultLimit}.
+		Build(resolve.Values{{Kind: resolve.KindSecret, Name: "s"}: {"k": []byte("#!/bin/sh\nhunter2")}})
+	must(t, err)
 	logs("lab --redact").expect(t, 1, "the user-data comes from a Secret")
 }
 

@@ -104,3 +104,9 @@ func TestStatusWaitsUntilItIsCurrent(t *testing.T) {
 	server := newAPIServer(t, lab(1, v1alpha1.PhaseReady, "", "Ready", "MachineRunning"), lab(2, v1alpha1.PhaseStopped, ""))
 	runAgainst(t, server, "", "status", "lab").expect(t, 0, "lab  status=stopped")
 }
+
+func TestRetryReplacesNoVM(t *testing.T) {
+	sandbox := lab(2, v1alpha1.PhaseReady, "", v1alpha1.ConditionOutdated, v1alpha1.ConditionSettled)
+	sandbox.Status.Conditions[0].Reason = v1alpha1.ReasonReplacementPending
+	runAgainst(t, newAPIServer(t, sandbox), "", "retry", "lab").expect(t, 1, "a retry would replace the VM of lab")
+}

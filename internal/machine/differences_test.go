@@ -181,3 +181,23 @@ func TestWhatTheFirstReleaseStoredIsComparedByItsBaseline(t *testing.T) {
 		}
 	}
 }
+
+func TestADocumentIsComparedByItsText(t *testing.T) {
+	from := func(key string) string {
+		return "networkData: {valueFrom: {secretKeyRef: {name: ci, key: " + key + "}}}"
+	}
+	for _, test := range []struct{ to, other, want string }{
+		{from("other"), "version: 2", ""},
+		{`networkData: {value: "version: 2"}`, "", ""},
+		{from("other"), "version: 1", "networkData (VM)"},
+	} {
+		e := newEditor(t)
+		e.values = tokenIs("version: 2")
+		e.apply(t, from("token"))
+		e.values[ci]["other"] = []byte(test.other)
+		sandbox := decode[v1alpha1.Sandbox](t, fmt.Sprintf(withTemplate, test.to))
+		if got := list(e.Previous.Applied.Outline().Edits(sandbox, sourcesOf(e.Template, e.values))); got != test.want {
+			t.Errorf("%s with %q: got %q, want %q", test.to, test.other, got, test.want)
+		}
+	}
+}

@@ -45,6 +45,7 @@ func TestATemplatesStatus(t *testing.T) {
 		broken   = all(waits, turn, guestSays(agent.StateFailed))
 		dangling = all(follower, danglingRecipe)
 		refuses  = all(dangling, turn, reconcile)
+		annotate = func(l *lab) { l.stamp(&l.secrets["shared"].ObjectMeta) }
 		// unreported has written its Secret, and its status still says Ready.
 		unreported = all(waits, turn, func(l *lab) { before := l.Object; reconcile(l); l.Object = before })
 		wider      = all(follower, inTemplate("{recipe: {script: two}, rollout: {maxUnavailable: 2}}"))
@@ -76,6 +77,9 @@ func TestATemplatesStatus(t *testing.T) {
 		"one that was failing anyway":   {[]action{all(follower, guestSays(agent.StateFailed), newRecipe, reconcile), waits}, "b", "RollingOut"},
 		"the canary lacks a ConfigMap":  {times(7, dangling, refuses), "a", "RollingOut: 0 of 8"},
 		"for too long":                  {times(7, dangling, all(refuses, after(time.Minute), reconcile)), "a", `RolloutFailed: Sandbox "a" has stalled (ReferenceNotFound)`},
+		"and its Secret is annotated":   {times(7, all(dangling, annotate), all(refuses, after(time.Minute), reconcile, annotate)), "a", "RollingOut: 0 of 8"},
+		"it comes, and is bad":          {times(7, waits, all(refuses, inTemplate("recipe: {script: two, scriptFrom: null}"), func(l *lab) { l.Turn = &v1alpha1.UpdatingFollower{Name: "a"} }, guestSays(agent.StateFailed))), "a", "RolloutFailed"},
+		"none can be made":              {times(2, all(inTemplate(follow), danglingRecipe, reconcile, after(time.Minute), reconcile)), "", `RolloutFailed: Sandbox "a" has stalled (ReferenceNotFound)`},
 		"an image that none may take":   {times(2, all(follower, newImage)), "", "ReplacementRequired: 0 of 2"},
 	} {
 		var labs []*lab
@@ -120,5 +124,24 @@ func TestATemplateInUseStaysReady(t *testing.T) {
 	}
 	if snapshot.Followers = nil; snapshot.settle().Followers != 0 {
 		t.Error("the status outlives the last follower unchanged")
+	}
+}
+
+func TestAHaltOutlivesTheFollowerThatFailed(t *testing.T) {
+	broken := newLab(t, "a", follower, newRecipe, turn, guestSays(agent.StateFailed))
+	next := newLab(t, "b", follower, newRecipe)
+	halted := templateOf(broken, next).settle()
+	stopped(broken)
+	for _, snapshot := range []Template{templateOf(broken, next), templateOf(next)} {
+		snapshot.Object.Status = halted
+		got := snapshot.settle()
+		if stalled := says(got.Conditions, v1alpha1.ConditionStalled); !strings.Contains(stalled, "stopped or deleted") || turnsIn(*got.Rollout, "") != "a" || got.UpdatedFollowers != 0 {
+			t.Errorf("with %d followers: %+v", len(snapshot.Followers), got)
+		}
+	}
+	inTemplate("recipe: {script: three}")(next)
+	snapshot := templateOf(next)
+	if snapshot.Object.Status = halted; turnsIn(*snapshot.settle().Rollout, "") != "b" {
+		t.Errorf("after an edit: %+v", snapshot.settle())
 	}
 }

@@ -34,6 +34,8 @@ func TestWhatASandboxTakesUpAndWhen(t *testing.T) {
 	const nothing, update, replace = "", "update the VM's Secret", "bind the Sandbox"
 	revised := all(boot, revise, reconcile)
 	ownImage := inSandbox("machine: {image: mine}")
+	dropsImage := all(ownImage, inSandbox(ifNeeded), boot, inSandbox("machine: null"), reconcile)
+	external := all(inTemplate("agent: {mode: External}"), inTemplate(follow), reconcile, func(l *lab) { l.Object.Status.NeverStarted = false })
 	hasRun := func(l *lab) { l.Traces.Object = &status.Machine{MayHaveRun: true} }
 	for name, test := range map[string]struct {
 		history action
@@ -80,6 +82,12 @@ func TestWhatASandboxTakesUpAndWhen(t *testing.T) {
 		"a larger root":                        {all(persistent, inSandbox(ifNeeded), follower, inTemplate("machine: {disk: {size: 3Gi}}"), turn), nothing},
 		"a new VM that cannot be built":        {all(inSandbox(ifNeeded), follower, newImage, danglingRecipe, turn), "(ReferenceNotFound)"},
 		"its own image":                        {all(boot, ownImage, inSandbox(ifNeeded)), replace},
+		"an override that is dropped":          {dropsImage, "(Replacing)"},
+		"and goes into the template":           {all(dropsImage, after(29*time.Second), inTemplate("machine: {image: mine}")), update},
+		"or does not":                          {all(dropsImage, after(time.Minute)), replace},
+		"an image after a window that failed":  {all(inSandbox(ifNeeded), revised, danglingRecipe, reconcile, after(time.Minute), inTemplate("recipe: null"), newImage), update},
+		"a value for an External agent":        {all(external, rotate("own"), inTemplate("machine: {cpus: 2}"), turn), nothing},
+		"which a new VM can take":              {all(inSandbox(ifNeeded), external, rotate("own")), replace},
 		"a typo":                               {all(reconcile, ownImage), replace},
 		"a typo in a follower's template":      {all(inTemplate(follow), reconcile, newImage), replace},
 		"a larger root before any guest":       {all(persistent, reconcile, inSandbox("machine: {disk: {size: 3Gi}}")), replace},
@@ -107,20 +115,22 @@ func TestOutdatedSaysWhatDiffersAndHowToTakeItUp(t *testing.T) {
 		history action
 		want    string
 	}{
-		"at rest":           {boot, ""},
-		"a Secret":          {all(boot, rotate("own")), `SourcesChanged: Secret "own" has changed` + byRevision},
-		"several":           {all(boot, newRecipe, rotate("shared")), `the template's recipe and Secret "shared" have changed` + byRevision},
-		"taken up":          {all(boot, newRecipe, reconcile, revise), ""},
-		"reverted":          {all(boot, newRecipe, reconcile, inTemplate(labTemplate)), ""},
-		"a missing source":  {all(boot, deleteTemplate, func(l *lab) { clear(l.secrets) }), ""},
-		"unreadable":        {all(boot, newRecipe, reconcile, deleteTemplate, func(l *lab) { l.Unreadable = unreadable }), "the template's recipe has changed"},
-		"a follower":        {all(follower, newRecipe), "at its turn in the template's rollout"},
-		"a stopped one":     {all(follower, stopped, newRecipe), "when it is started"},
-		"an image":          {all(boot, newImage), "ReplacementRequired: the template's machine.image has changed, which needs a new VM: set updates.replace: IfNeeded in this Sandbox and change spec.revision"},
-		"past a revision":   {all(boot, newImage, newRecipe, revise), "ReplacementRequired: the template's machine.image has changed"},
-		"one it may take":   {all(inSandbox(ifNeeded), boot, newImage), byRevision + ", and that gives a new VM"},
-		"a persistent root": {all(persistent, inTemplate(ifNeeded), follower, newImage), "IfNeeded in this Sandbox, which discards its persistent root"},
-		"a larger root":     {all(persistent, boot, inTemplate("machine: {disk: {size: 3Gi}}")), "a root cannot grow"},
+		"at rest":                {boot, ""},
+		"a Secret":               {all(boot, rotate("own")), `SourcesChanged: Secret "own" has changed` + byRevision},
+		"several":                {all(boot, newRecipe, rotate("shared")), `the template's recipe and Secret "shared" have changed` + byRevision},
+		"taken up":               {all(boot, newRecipe, reconcile, revise), ""},
+		"reverted":               {all(boot, newRecipe, reconcile, inTemplate(labTemplate)), ""},
+		"a missing source":       {all(boot, deleteTemplate, func(l *lab) { clear(l.secrets) }), ""},
+		"unreadable":             {all(boot, newRecipe, reconcile, deleteTemplate, func(l *lab) { l.Unreadable = unreadable }), "the template's recipe has changed"},
+		"a follower":             {all(follower, newRecipe), "at its turn in the template's rollout"},
+		"a stopped one":          {all(follower, stopped, newRecipe), "when it is started"},
+		"an image":               {all(boot, newImage), "ReplacementRequired: the template's machine.image has changed, which needs a new VM: set updates.replace: IfNeeded in this Sandbox and change spec.revision"},
+		"past a revision":        {all(boot, newImage, newRecipe, revise), "ReplacementRequired: the template's machine.image has changed"},
+		"one it may take":        {all(inSandbox(ifNeeded), boot, newImage), byRevision + ", and that gives a new VM"},
+		"a persistent root":      {all(persistent, inTemplate(ifNeeded), follower, newImage), "IfNeeded in this Sandbox, which discards its persistent root"},
+		"with its root":          {all(persistent, inSandbox(ifNeeded), boot, newImage), "ReplacementPending: the template's machine.image has changed" + byRevision + ", and that gives a new VM and discards its persistent root"},
+		"no template for a turn": {all(follower, deleteTemplate, rotate("shared")), "once its template exists again"},
+		"a larger root":          {all(persistent, boot, inTemplate("machine: {disk: {size: 3Gi}}")), "a root cannot grow"},
 	} {
 		l := newLab(t, "job", test.history, reconcile)
 		if got := says(l.Object.Status.Conditions, v1alpha1.ConditionOutdated); !strings.Contains(got, test.want) || test.want == "" && got != "" {
@@ -190,6 +200,8 @@ func TestTheOldVMIsGoneBeforeTheNewOneIsMade(t *testing.T) {
 	}{
 		{func() {}, "create the VM's Secret, write the network policy, delete the old VM's Secret, delete the old VM"},
 		{func() { l.Former.Secret.Object, l.Former.VM.Object = nil, nil }, ""},
+		{func() { inSandbox("machine: {image: three}")(l) }, "(Replacing)"},
+		{func() { inSandbox("machine: null")(l); reconcile(l) }, ""},
 		{func() { l.Former.Instance = Read[virtv1.VirtualMachineInstance]{Problem: unreadable} }, "(RequestFailed)"},
 		{func() { l.Former.Instance.Problem = nil }, "create the VM, delete the old VM's network policy"},
 	} {
@@ -200,5 +212,14 @@ func TestTheOldVMIsGoneBeforeTheNewOneIsMade(t *testing.T) {
 	}
 	if got := l.Object.Status; got.Replaces != secret.Name || got.VirtualMachine == secret.Name || got.Image != "two" || got.Phase == v1alpha1.PhaseReady {
 		t.Errorf("the status is %+v", got)
+	}
+}
+
+func TestATTLThatARolloutBringsEndsNoFollowerAtOnce(t *testing.T) {
+	for ttl, left := range map[string]time.Duration{"1h": time.Hour, "5h": 2 * time.Hour} {
+		l := newLab(t, "job", follower, after(3*time.Hour), inTemplate("lifetime: {onExpiry: Delete, ttl: "+ttl+"}"), turn, reconcile)
+		if got := l.Object.Status; l.next() != "" || got.Phase != v1alpha1.PhaseReady || got.ExpiresAt.Sub(l.Now).Round(time.Minute) != left {
+			t.Errorf("with %s: the plan is %q, the phase %s, and it expires at %s", ttl, l.next(), got.Phase, got.ExpiresAt)
+		}
 	}
 }
