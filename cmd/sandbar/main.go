@@ -59,7 +59,7 @@ func main() {
 
 	// Nearly all of the heap lives as long as its Sandbox, so Go's default would hold twice what is needed.
 	if os.Getenv("GOGC") == "" {
-		debug.SetGCPercent(25)
+		debug.SetGCPercent(20)
 	}
 	logger := logr.FromSlogHandler(slog.NewJSONHandler(os.Stderr, &slog.HandlerOptions{Level: level}))
 	log.SetLogger(logger)

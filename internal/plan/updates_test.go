@@ -216,10 +216,10 @@ func TestTheOldVMIsGoneBeforeTheNewOneIsMade(t *testing.T) {
 }
 
 func TestATTLThatARolloutBringsEndsNoFollowerAtOnce(t *testing.T) {
-	for ttl, left := range map[string]time.Duration{"1h": time.Hour, "5h": 2 * time.Hour} {
+	for ttl, countsAfresh := range map[string]bool{"1h": true, "5h": false} {
 		l := newLab(t, "job", follower, after(3*time.Hour), inTemplate("lifetime: {onExpiry: Delete, ttl: "+ttl+"}"), turn, reconcile)
-		if got := l.Object.Status; l.next() != "" || got.Phase != v1alpha1.PhaseReady || got.ExpiresAt.Sub(l.Now).Round(time.Minute) != left {
-			t.Errorf("with %s: the plan is %q, the phase %s, and it expires at %s", ttl, l.next(), got.Phase, got.ExpiresAt)
+		if got := l.Object.Status; l.next() != "" || got.Phase != v1alpha1.PhaseReady || got.StartedAt.Time.Equal(l.Now) != countsAfresh {
+			t.Errorf("with %s: the plan is %q, the phase %s, and it counts from %s", ttl, l.next(), got.Phase, got.StartedAt)
 		}
 	}
 }
