@@ -47,7 +47,7 @@ func (c *Controllers) Changed(ctx context.Context, before, after client.Object) 
 	case *v1alpha1.Sandbox:
 		c.Sandbox.See(object, gone)
 		c.manager.WakeSandbox(key, 0)
-		c.wakeDependents(ctx, key)
+		c.wakeDependents(ctx, key, !slices.Equal(dependsOn(before), dependsOn(after)))
 		c.wakeFollowed(before, after)
 		return
 	case *v1alpha1.SandboxPool:
@@ -74,7 +74,7 @@ func (c *Controllers) Changed(ctx context.Context, before, after client.Object) 
 	case *metav1.PartialObjectMetadata:
 		c.secretChanged(object, gone)
 	case *corev1.Service:
-		c.wakeDependents(ctx, key)
+		c.wakeDependents(ctx, key, false)
 	case *networkingv1.NetworkPolicy:
 		if key.Name == machine.DefaultDenyName {
 			c.wakeNamespace(ctx, key.Namespace)
@@ -171,11 +171,23 @@ func (c *Controllers) wakeNamespace(ctx context.Context, namespace string) {
 	}
 }
 
-func (c *Controllers) wakeDependents(ctx context.Context, dependency types.NamespacedName) {
-	var sandboxes v1alpha1.SandboxList
-	_ = c.manager.Cache.List(ctx, &sandboxes, client.InNamespace(dependency.Namespace), client.MatchingFields{shared.ByDependency: dependency.Name}, client.UnsafeDisableDeepCopy)
-	for i := range sandboxes.Items {
-		c.manager.WakeSandbox(client.ObjectKeyFromObject(&sandboxes.Items[i]), 0)
+func dependsOn(version client.Object) []string {
+	object, _ := version.(*v1alpha1.Sandbox)
+	return plan.DependsOn(object)
+}
+
+// wakeDependents with indirect is for an edit that can make or break a cycle, of which a Ready Sandbox in between shows nothing.
+func (c *Controllers) wakeDependents(ctx context.Context, dependency types.NamespacedName, indirect bool) {
+	seen := map[string]bool{}
+	for names := []string{dependency.Name}; len(names) > 0; names = names[1:] {
+		var sandboxes v1alpha1.SandboxList
+		_ = c.manager.Cache.List(ctx, &sandboxes, client.InNamespace(dependency.Namespace), client.MatchingFields{shared.ByDependency: names[0]}, client.UnsafeDisableDeepCopy)
+		for i := range sandboxes.Items {
+			key := client.ObjectKeyFromObject(&sandboxes.Items[i])
+			if c.manager.WakeSandbox(key, 0); indirect && !seen[key.Name] {
+				seen[key.Name], names = true, append(names, key.Name)
+			}
+		}
 	}
 }
 

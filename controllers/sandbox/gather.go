@@ -40,6 +40,7 @@ func (r *Reconciler) gather(ctx context.Context, sandbox *v1alpha1.Sandbox, memo
 	}
 	// What is read for an update can be ahead of the fingerprints that asked for it, and so change what is asked for.
 	if _, compares := s.Watched(); r.gatherRequest(ctx, &s, sources) && compares {
+		r.retime(&s)
 		r.gatherUpdates(ctx, &s)
 		r.gatherRequest(ctx, &s, sources)
 	}

@@ -36,6 +36,14 @@ func (r *Reconciler) gatherUpdates(ctx context.Context, s *plan.Sandbox) {
 	}
 }
 
+// retime is for after the sources were read, which may have outlasted a window. Its last look is then still to come.
+func (r *Reconciler) retime(s *plan.Sandbox) {
+	ended := s.EndsWindow()
+	if s.Now = r.manager.Clock.Now(); s.EndsWindow() && !ended {
+		s.Fingerprints = nil
+	}
+}
+
 func (r *Reconciler) gatherBaseline(ctx context.Context, s *plan.Sandbox) *problem.Problem {
 	content, sources := s.Secret.Object.Content, r.manager.Sources(s.Object.Namespace)
 	if sources.ReadValues(ctx, content.Applied.Spec(s.Object).RecipeReferences()); sources.Problem.HasClass(problem.Transient) {

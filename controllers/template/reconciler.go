@@ -15,6 +15,7 @@ import (
 	"sandbar.dev/sandbar/api/v1alpha1"
 	"sandbar.dev/sandbar/controllers/shared"
 	"sandbar.dev/sandbar/internal/plan"
+	"sandbar.dev/sandbar/internal/problem"
 )
 
 // Reconciler reconciles SandboxTemplates.
@@ -75,6 +76,8 @@ func (r *Reconciler) gather(ctx context.Context, template *v1alpha1.SandboxTempl
 			secret := r.manager.Secret(ctx, types.NamespacedName{Namespace: template.Namespace, Name: name})
 			if t.Unreadable = secret.Problem; secret.Object != nil {
 				follower.Secret = secret.Object.WithoutContent()
+			} else if secret.Absent() && follower.Object.Status.VirtualMachineUID != "" {
+				t.Unreadable = r.doubtBinding(ctx, follower.Object)
 			}
 		}
 		t.Followers = append(t.Followers, follower)
@@ -84,4 +87,13 @@ func (r *Reconciler) gather(ctx context.Context, template *v1alpha1.SandboxTempl
 		t.Fingerprints, t.Unreadable = r.manager.Fingerprints(ctx, watcher(client.ObjectKeyFromObject(template)), &v1alpha1.LocalRef{Name: template.Name}, nil, false)
 	}
 	return t
+}
+
+// doubtBinding is for a follower whose Secret is gone. If its VM was replaced, the status in the cache is about the old one.
+func (r *Reconciler) doubtBinding(ctx context.Context, cached *v1alpha1.Sandbox) *problem.Problem {
+	latest := shared.Get[v1alpha1.Sandbox](ctx, r.manager.Live, client.ObjectKeyFromObject(cached))
+	if latest.Object != nil && latest.Object.Status.VirtualMachine == cached.Status.VirtualMachine {
+		return nil
+	}
+	return cmp.Or(latest.Problem, problem.Stale("Sandbox %s has been deleted, or its VM replaced", cached.Name))
 }
