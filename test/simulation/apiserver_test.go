@@ -45,6 +45,7 @@ func (a *apiServer) commit(before, after client.Object) {
 		object = before
 	} else {
 		after.SetResourceVersion(strconv.Itoa(a.version))
+		a.fillIn(before, after)
 	}
 	a.set(kindOf(object), object.GetName(), after)
 	a.exists[object.GetUID()] = after != nil
@@ -101,6 +102,9 @@ func (a *apiServer) update(object client.Object, onlyStatus bool) error {
 	}
 	if status := part(after, "Status"); status.IsValid() {
 		status.Set(part(statusFrom, "Status"))
+	}
+	if err := admit(before, after); err != nil {
+		return err
 	}
 	a.replace(before, after)
 	return copyInto(object, a.store[kindOf(object)][object.GetName()])

@@ -91,7 +91,9 @@ func (c connection) send(r *request, serve func(*apiServer) error) error {
 	reply := refusal
 	w.after(w.latency()+r.delay, func() {
 		if !r.killBefore && refusal == nil {
+			w.writer = task.origin
 			reply = serve(w.api)
+			w.writer = origin{}
 		}
 		w.steps++
 		w.tally[r.verb]++

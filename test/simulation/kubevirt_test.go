@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"regexp"
 	"slices"
+	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -14,6 +15,7 @@ import (
 
 	"sandbar.dev/sandbar/agent"
 	"sandbar.dev/sandbar/hack/simulated"
+	cdiv1 "sandbar.dev/sandbar/internal/cdi"
 	"sandbar.dev/sandbar/internal/journal"
 	virtv1 "sandbar.dev/sandbar/internal/kubevirt"
 	"sandbar.dev/sandbar/internal/machine"
@@ -30,6 +32,10 @@ type kubeVirt struct {
 	mute bool
 	// unmountable pods never start, and only their events say why.
 	unmountable bool
+	// full keeps every instance from a node.
+	full bool
+	// shutdown is how long a guest takes to power off.
+	shutdown time.Duration
 }
 
 func newKubeVirt(w *world) *kubeVirt {
@@ -78,8 +84,7 @@ func (k *kubeVirt) reconcile(name string) {
 			api.commit(vm, nil)
 		}
 	case instance.DeletionTimestamp != nil:
-		k.powerOff(name)
-		api.commit(instance, nil)
+		k.end(instance)
 	case !shouldRun || instance.IsFinal():
 		api.markDeleted(instance)
 	case instance.IsScheduling(), instance.IsUnprocessed():
@@ -87,7 +92,35 @@ func (k *kubeVirt) reconcile(name string) {
 	}
 }
 
-// boot waits, as a pod does, for a Secret that it can mount.
+func (k *kubeVirt) end(instance *virtv1.VirtualMachineInstance) {
+	if left := instance.DeletionTimestamp.Add(k.shutdown).Sub(k.world.now); left > 0 && k.guests[instance.Name] != nil {
+		k.world.after(left, func() { k.reconcile(instance.Name) })
+		return
+	}
+	k.powerOff(instance.Name)
+	k.world.api.commit(instance, nil)
+}
+
+// mount gives a guest its claims, and imports its root if that is persistent.
+func (k *kubeVirt) mount(g *guestModel, vm *virtv1.VirtualMachine) {
+	for _, volume := range vm.Spec.Template.Spec.Volumes {
+		if claim := volume.PersistentVolumeClaim; claim != nil {
+			g.claims = append(g.claims, claim.ClaimName)
+		}
+	}
+	for _, other := range k.guests {
+		if slices.ContainsFunc(g.claims, func(claim string) bool { return slices.Contains(other.claims, claim) }) {
+			k.world.fail(fmt.Errorf("two guests: %s and %s both hold one of the claims %v", other.vm, g.vm, g.claims))
+		}
+	}
+	if name := machine.RootDiskName(vm.Name); len(vm.Spec.DataVolumeTemplates) > 0 && get[cdiv1.DataVolume](k.world.api.store, name) == nil {
+		root := &cdiv1.DataVolume{ObjectMeta: named(name), Status: cdiv1.DataVolumeStatus{Phase: cdiv1.Succeeded}}
+		root.OwnerReferences = []metav1.OwnerReference{*metav1.NewControllerRef(vm, virtv1.VirtualMachineGroupVersionKind)}
+		k.world.fail(k.world.api.create(root))
+	}
+}
+
+// boot waits, as a pod does, for a Secret that it can mount and an image that it can pull.
 func (k *kubeVirt) boot(instance *virtv1.VirtualMachineInstance) {
 	if k.unmountable {
 		pod := podFor(instance, string(instance.UID))
@@ -99,11 +132,12 @@ func (k *kubeVirt) boot(instance *virtv1.VirtualMachineInstance) {
 		return
 	}
 	secret := get[corev1.Secret](k.world.api.store, instance.Name)
-	if secret == nil {
+	vm := get[virtv1.VirtualMachine](k.world.api.store, instance.Name)
+	if secret == nil || k.full || isBad(wordsOf(vm.Spec).image) {
 		return
 	}
-	spec := get[virtv1.VirtualMachine](k.world.api.store, instance.Name).Spec.Template.Spec
-	g := &guestModel{world: k.world, vm: instance.Name, instance: instance.UID, hostname: spec.Hostname}
+	g := &guestModel{world: k.world, vm: instance.Name, instance: instance.UID, hostname: vm.Spec.Template.Spec.Hostname, bootedAt: k.world.now}
+	k.mount(g, vm)
 	k.guests[g.vm] = g
 	k.schedule(g)
 	script, err := (&machine.Content{Data: secret.Data}).Script()
@@ -161,6 +195,8 @@ type guestModel struct {
 	vm       string
 	instance types.UID
 	pod, ip  string
+	claims   []string
+	bootedAt time.Time
 	// up is set while the agent answers. lastWords are set once it has said that it stops.
 	up, off   bool
 	lastWords *agent.Status
@@ -225,6 +261,10 @@ func (g *guestModel) beginNext() {
 		}
 		if g.journal.State, g.journal.Error = agent.StateReady, failure; failure != "" {
 			g.journal.State = agent.StateFailed
+		}
+		// The last step is the one that fails, unless the cause names another.
+		if at := slices.IndexFunc(g.journal.Steps, func(s agent.Step) bool { return strings.HasPrefix(failure, fmt.Sprintf("step %q", s.Name)) }); at >= 0 {
+			g.journal.Steps = g.journal.Steps[:at+1]
 		}
 		g.beginNext()
 	})

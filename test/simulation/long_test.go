@@ -10,8 +10,12 @@ import (
 var seeds = flag.Int("seeds", 400, "how many seeds the long simulation runs")
 
 func TestLongSimulation(t *testing.T) {
-	tally := runSeeds(t, *seeds)
-	if tally["steps"] < 1_000_000 || tally["operations"] < 50_000 {
-		t.Errorf("%d steps and %d operations are too few", tally["steps"], tally["operations"])
+	for kind, simulate := range map[string]simulator{"lifecycle": simulate, "updates": simulateFleet} {
+		t.Run(kind, func(t *testing.T) {
+			tally := runSeeds(t, *seeds, kind, simulate)
+			if tally["steps"] < 2500**seeds || tally["operations"] < 100**seeds {
+				t.Errorf("%d steps and %d operations are too few", tally["steps"], tally["operations"])
+			}
+		})
 	}
 }

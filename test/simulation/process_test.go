@@ -26,7 +26,7 @@ import (
 
 // watched says of each kind in a manager's cache whether its objects need our label to be there.
 var watched = map[string]bool{
-	"Sandbox": false, "SandboxPool": false, "SandboxTemplate": false, "ConfigMap": true,
+	"Sandbox": false, "SandboxPool": false, "SandboxTemplate": false,
 	"Secret": true, "Service": true, "NetworkPolicy": true, "VirtualMachine": true, "VirtualMachineInstance": true, "Pod": true,
 }
 
@@ -41,6 +41,9 @@ type process struct {
 	cache       store
 	// inFlight holds the changes that each kind's watch has yet to bring, in order.
 	inFlight map[string][]func()
+	// lost counts the times that each kind's watch of sources has ended, and deaf holds those yet to begin again.
+	lost map[string]int
+	deaf map[string]bool
 
 	// tasks are the reconciles and deliveries under way, and current is the one that runs.
 	tasks       []*task
@@ -52,7 +55,7 @@ type process struct {
 func (w *world) startManager() *process {
 	p := &process{
 		world: w, name: fmt.Sprint("manager-", w.next()), ctx: log.IntoContext(context.Background(), logr.Discard()),
-		cache: store{}, inFlight: map[string][]func(){},
+		cache: store{}, inFlight: map[string][]func(){}, lost: map[string]int{}, deaf: map[string]bool{},
 	}
 	p.poller = &poller{process: p, watches: map[string]*watch{}}
 	p.manager = &shared.Manager{
@@ -81,6 +84,10 @@ func (w *world) startManager() *process {
 	}
 	w.running = append(w.running, p)
 	w.note("%s starts", p.name)
+	if w.faulty { // the controllers do not wait for these watches to begin
+		p.loseSources("ConfigMap")
+		p.loseSources("Secret")
+	}
 	return p
 }
 
@@ -121,21 +128,42 @@ func asCached(object client.Object) client.Object {
 // watch brings a change to the cache, later. Each kind lags by itself.
 func (p *process) watch(object, next client.Object) {
 	kind := kindOf(object)
+	if _, ours := object.GetLabels()[v1alpha1.LabelMachine]; (kind == "ConfigMap" || kind == "Secret" && !ours) && !p.deaf[kind] {
+		lost := p.lost[kind]
+		p.send("sources of kind "+kind, func() {
+			if p.lost[kind] == lost {
+				p.controllers.SourceChanged(kind, metadataOf(object), next == nil)
+			}
+		})
+	}
 	if _, isWatched := watched[kind]; !isWatched {
 		return
 	}
-	p.inFlight[kind] = append(p.inFlight[kind], func() {
-		if _, ours := object.GetLabels()[v1alpha1.LabelMachine]; kind == "ConfigMap" || kind == "Secret" && !ours {
-			p.controllers.SourceChanged(kind, object, next == nil)
-		}
+	p.send(kind, func() {
 		before, after := p.cache[kind][object.GetName()], asCached(next)
 		if p.cache.set(kind, object.GetName(), after); before != nil || after != nil {
 			p.controllers.Changed(p.ctx, before, after)
 		}
 	})
-	if len(p.inFlight[kind]) == 1 {
-		p.receive(kind)
+}
+
+func (p *process) send(watch string, deliver func()) {
+	if p.inFlight[watch] = append(p.inFlight[watch], deliver); len(p.inFlight[watch]) == 1 {
+		p.receive(watch)
 	}
+}
+
+// loseSources ends a watch of sources with all that it had yet to bring. The next begins a while later, from then.
+func (p *process) loseSources(kind string) {
+	if p.deaf[kind] {
+		return
+	}
+	p.lost[kind]++
+	p.deaf[kind] = true
+	p.after(p.world.upTo(4*time.Second), func() {
+		p.deaf[kind] = false
+		p.manager.SourcesMissed("", kind)
+	})
 }
 
 // receive delivers the changes that were made before it began to wait, and then waits again for any later ones.
@@ -170,10 +198,18 @@ type task struct {
 	resume func() (struct{}, bool)
 	wait   func(struct{}) bool
 	stop   func()
+	origin origin
+}
+
+// origin is what a task could know when it began, by which its writes are judged.
+type origin struct {
+	manager   string
+	began     time.Time
+	sandboxes store
 }
 
 func (p *process) spawn(do func()) {
-	t := &task{}
+	t := &task{origin: origin{p.name, p.world.now, store{"Sandbox": maps.Clone(p.cache["Sandbox"])}}}
 	t.resume, t.stop = iter.Pull(func(wait func(struct{}) bool) {
 		t.wait = wait
 		do()

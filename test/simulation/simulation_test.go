@@ -83,29 +83,37 @@ func (s *simulation) round() {
 			s.tally["operations"]++
 			done++
 		}
-		if s.oneIn(8) {
-			s.addLeader()
-		}
-		// Some operations land in the middle of the one before.
-		s.run(s.upTo([]time.Duration{time.Millisecond, 20 * time.Millisecond, time.Second, 3 * time.Second}[s.random.IntN(4)]))
+		s.pause(3 * time.Second)
 	}
 	s.faulty = false
 }
 
+// pause comes between operations. Some land in the middle of the one before.
+func (w *world) pause(longest time.Duration) {
+	if w.oneIn(8) {
+		w.addLeader()
+	}
+	if len(w.running) > 0 && w.oneIn(12) {
+		w.tally["lost watches"]++
+		w.running[0].loseSources([]string{"ConfigMap", "Secret"}[w.random.IntN(2)])
+	}
+	w.run(w.upTo([]time.Duration{time.Millisecond, 20 * time.Millisecond, time.Second, longest}[w.random.IntN(4)]))
+}
+
 // addLeader starts a manager beside one that goes on for a while, or that hangs and then comes back.
-func (s *simulation) addLeader() {
-	if len(s.running) != 1 {
+func (w *world) addLeader() {
+	if len(w.running) != 1 {
 		return
 	}
-	s.tally["second leaders"]++
-	former, overlap := s.running[0], s.upTo(15*time.Second)
-	if s.oneIn(2) {
-		former.pausedUntil = s.now.Add(s.upTo(overlap + 1))
+	w.tally["second leaders"]++
+	former, overlap := w.running[0], w.upTo(15*time.Second)
+	if w.oneIn(2) {
+		former.pausedUntil = w.now.Add(w.upTo(overlap + 1))
 	}
-	s.startManager()
-	s.after(overlap, func() {
+	w.startManager()
+	w.after(overlap, func() {
 		if !former.dead {
-			s.crash(former)
+			w.crash(former)
 		}
 	})
 }
@@ -191,8 +199,11 @@ func (w *world) writes() int {
 	return w.tally["create"] + w.tally["update"] + w.tally["update status"] + w.tally["patch"] + w.tally["delete"]
 }
 
+// simulator is one kind of seeded run.
+type simulator func(seed uint64, prepare func(*world)) *world
+
 // runSeeds runs seeds side by side, and returns the steps that they took and the sum of their tallies.
-func runSeeds(t *testing.T, count int) map[string]int {
+func runSeeds(t *testing.T, count int, kind string, simulate simulator) map[string]int {
 	tallies := make([]map[string]int, count)
 	t.Run("seed", func(t *testing.T) {
 		for i := range count {
@@ -200,7 +211,7 @@ func runSeeds(t *testing.T, count int) map[string]int {
 				t.Parallel()
 				w := simulate(uint64(i+1), nil)
 				if tallies[i], w.tally["steps"] = w.tally, w.steps; w.failure != nil {
-					t.Errorf("%v\nreplay it with: go test ./test/simulation -run Replay -seed %d", w.failure, i+1)
+					t.Errorf("%v\nreplay it with: go test ./test/simulation -run Replay/%s -seed %d", w.failure, kind, i+1)
 				}
 			})
 		}
@@ -218,7 +229,7 @@ func runSeeds(t *testing.T, count int) map[string]int {
 }
 
 func TestSimulation(t *testing.T) {
-	tally := runSeeds(t, 6)
+	tally := runSeeds(t, 6, "lifecycle", simulate)
 	wanted := []string{"checks of Ready, after a warm start", "denied requests", "lost replies", "crashes at a write", "late writes", "second leaders",
 		"checks of a halt", "dropped user-data"}
 	for _, fault := range simulated.Faults {
@@ -235,6 +246,12 @@ func TestSimulation(t *testing.T) {
 }
 
 func TestASeedReplaysExactly(t *testing.T) {
+	t.Parallel()
+	t.Run("lifecycle", func(t *testing.T) { replayTwice(t, simulate) })
+	t.Run("updates", func(t *testing.T) { replayTwice(t, simulateFleet) })
+}
+
+func replayTwice(t *testing.T, simulate simulator) {
 	t.Parallel()
 	seed := max(*replay, 1)
 	first := simulate(seed, func(w *world) {
@@ -292,15 +309,19 @@ func TestDeliberateFaultsAreCaught(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			for seed := uint64(1); seed <= 40; seed++ {
-				if w := simulate(seed, test.fault); w.failure != nil && slices.ContainsFunc(test.want, func(want string) bool { return strings.Contains(w.failure.Error(), want) }) {
-					t.Logf("seed %d, after %d operations: %.120s", seed, w.tally["operations"], w.failure)
-					return
-				}
-			}
-			t.Errorf("no seed ended in any of %q", test.want)
+			expectCaught(t, simulate, test.fault, test.want...)
 		})
 	}
+}
+
+func expectCaught(t *testing.T, simulate simulator, fault func(*world), wanted ...string) {
+	for seed := uint64(1); seed <= 40; seed++ {
+		if w := simulate(seed, fault); w.failure != nil && slices.ContainsFunc(wanted, func(want string) bool { return strings.Contains(w.failure.Error(), want) }) {
+			t.Logf("seed %d, after %d operations: %.120s", seed, w.tally["operations"], w.failure)
+			return
+		}
+	}
+	t.Errorf("no seed ended in any of %q", wanted)
 }
 
 type deaf struct{ *poller }

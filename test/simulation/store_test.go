@@ -17,6 +17,7 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/selection"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"sandbar.dev/sandbar/controllers/shared"
@@ -86,6 +87,9 @@ func (s store) Get(_ context.Context, key client.ObjectKey, into client.Object, 
 	if stored == nil {
 		return apierrors.NewNotFound(resourceOf(into), key.Name)
 	}
+	if _, onlyMetadata := into.(*metav1.PartialObjectMetadata); onlyMetadata {
+		stored = metadataOf(stored)
+	}
 	if new(client.GetOptions).ApplyOptions(options).UnsafeDisableDeepCopy != nil {
 		reflect.ValueOf(into).Elem().Set(reflect.ValueOf(stored).Elem())
 		return nil
@@ -102,7 +106,7 @@ func (s store) List(_ context.Context, list client.ObjectList, options ...client
 			object = metadataOf(object)
 		}
 		if (wanted.LabelSelector == nil || wanted.LabelSelector.Matches(labels.Set(object.GetLabels()))) &&
-			(wanted.FieldSelector == nil || wanted.FieldSelector.Matches(fieldsOf(object))) {
+			(wanted.FieldSelector == nil || hasFields(object, wanted.FieldSelector)) {
 			items = append(items, clone(object))
 		}
 	}
@@ -111,15 +115,22 @@ func (s store) List(_ context.Context, list client.ObjectList, options ...client
 
 var indexes = shared.Indexes()
 
-func fieldsOf(object client.Object) fields.Set {
+func hasFields(object client.Object, selector fields.Selector) bool {
+	return !slices.ContainsFunc(selector.Requirements(), func(r fields.Requirement) bool {
+		return slices.Contains(valuesOf(object, r.Field), r.Value) == (r.Operator == selection.NotEquals)
+	})
+}
+
+// valuesOf returns all under which an index, or the API server, lists an object.
+func valuesOf(object client.Object, field string) []string {
+	for _, index := range indexes {
+		if index.Field == field && kindOf(index.Kind) == kindOf(object) {
+			return index.Values(object)
+		}
+	}
 	set := fields.Set{"metadata.name": object.GetName()}
 	if event, is := object.(*corev1.Event); is {
 		set["involvedObject.kind"], set["type"] = event.InvolvedObject.Kind, event.Type
 	}
-	for _, index := range indexes {
-		if kindOf(index.Kind) == kindOf(object) {
-			set[index.Field] = strings.Join(index.Values(object), "")
-		}
-	}
-	return set
+	return []string{set[field]}
 }

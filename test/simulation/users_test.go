@@ -82,14 +82,15 @@ func (u *user) operate() string {
 func named(name string) metav1.ObjectMeta { return metav1.ObjectMeta{Name: name} }
 
 // put creates an object, or replaces all of it but its metadata and status.
-func (w *world) put(object client.Object) {
+func (w *world) put(object client.Object) { w.fail(w.tryPut(object)) }
+
+func (w *world) tryPut(object client.Object) error {
 	before := w.api.store[kindOf(object)][object.GetName()]
 	if before == nil {
-		w.fail(w.api.create(object))
-		return
+		return w.api.create(object)
 	}
 	part(object, "ObjectMeta").Set(part(clone(before), "ObjectMeta"))
-	w.fail(w.api.update(object, false))
+	return w.api.update(object, false)
 }
 
 func (u *user) editSpec(change func(*v1alpha1.SandboxSpec)) {

@@ -23,6 +23,8 @@ type world struct {
 	api     *apiServer
 	virt    *kubeVirt
 	running []*process
+	// writer is that of the request that is being served, and empty while anyone but a manager writes.
+	writer origin
 
 	// faulty adds delays, failures and crashes to the managers' requests.
 	faulty bool
