@@ -105,13 +105,15 @@ func (r *roller) review(f Follower) {
 	}
 }
 
-// giveTurns begins with those that already count as updating. Of the rest, one that is Ready makes the better canary.
+// giveTurns begins with those that already count as updating, and of these with one that has no Ready to lose. Of the
+// rest, one that is Ready makes the better canary.
 func (r *roller) giveTurns(queue []Follower, room int) {
 	rank := func(f Follower) (rank int) {
-		if _, taken := r.turns[f.Name]; !taken {
+		_, taken := r.turns[f.Name]
+		if !taken {
 			rank += 2
 		}
-		if !f.Ready {
+		if f.Ready == taken {
 			rank++
 		}
 		return rank

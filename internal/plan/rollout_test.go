@@ -50,6 +50,7 @@ func TestRoll(t *testing.T) {
 		"a full budget holds even the canary":   {"healing healing behind", "", "", ""},
 		"a later one halts too":                 {"done stalled@v2 behind", "v2", "b", "b"},
 		"an edit finds its canary in the taken": {"behind overtaken@v1 overtaken@v1", "v1", "b", ""},
+		"and there in one that is not Ready":    {"behind@v1 overtaken@v1", "v1", "b", ""},
 		"an edit ends a halt":                   {"failing@v1 behind behind", "", "b", ""},
 		"a version with the same values":        {"stalled@v1 behind", "", "a", "a"},
 	} {
