@@ -84,18 +84,6 @@ func (r *Reconciler) gatherRequest(ctx context.Context, s *plan.Sandbox, sources
 	return builds
 }
 
-func (r *Reconciler) gatherFormer(ctx context.Context, s *plan.Sandbox) {
-	key := types.NamespacedName{Namespace: s.Object.Namespace, Name: s.Object.Status.Replaces}
-	if key.Name == "" {
-		return
-	}
-	from := r.manager.Cache
-	if shared.Get[virtv1.VirtualMachine](ctx, from, types.NamespacedName{Namespace: key.Namespace, Name: s.Object.Status.VirtualMachine}).Object == nil {
-		from = r.manager.Live
-	}
-	s.Former = shared.Former(ctx, from, key)
-}
-
 // orphans asks the API server about each, since only that can tell an orphan from a Secret that is about to follow its owner.
 func (r *Reconciler) orphans(ctx context.Context, s *plan.Sandbox) (orphans []plan.Read[plan.Secret]) {
 	sandbox, labelled := s.Object, shared.SecretMetadataList()

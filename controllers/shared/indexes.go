@@ -17,6 +17,7 @@ const (
 	ByTemplate           = "template"
 	ByDependency         = "dependency"
 	ByFollowed           = "followed"
+	ByOwningSandbox      = "owning-sandbox"
 	ByMachine            = "machine"
 	BySandboxIfOwnerless = "sandbox-if-ownerless"
 	ByPoolIfOwnerless    = "pool-if-ownerless"
@@ -41,6 +42,8 @@ func Indexes() []Index {
 			return []string{vm.GetLabels()[v1alpha1.LabelSandbox]}
 		}},
 		{&networkingv1.NetworkPolicy{}, ByPoolIfOwnerless, poolIfOwnerless},
+		{&virtv1.VirtualMachine{}, ByOwningSandbox, owningSandbox},
+		{&networkingv1.NetworkPolicy{}, ByOwningSandbox, owningSandbox},
 		{SecretMetadata(), BySandbox, func(secret client.Object) []string { return []string{secret.GetLabels()[v1alpha1.LabelSandbox]} }},
 		{&v1alpha1.SandboxPool{}, ByTemplate, func(pool client.Object) []string {
 			return []string{pool.(*v1alpha1.SandboxPool).Spec.TemplateRef.Name}
@@ -66,4 +69,11 @@ func poolIfOwnerless(part client.Object) []string {
 		return nil
 	}
 	return []string{part.GetLabels()[v1alpha1.LabelPool]}
+}
+
+func owningSandbox(part client.Object) []string {
+	if owner := metav1.GetControllerOfNoCopy(part); owner != nil && owner.Kind == "Sandbox" {
+		return []string{string(owner.UID)}
+	}
+	return nil
 }

@@ -212,7 +212,7 @@ func (s Sandbox) keepSecret() (secretAction, *problem.Problem) {
 		return leave, problem.Stale("the VM's Secret is of a later generation than the manager has seen")
 	case sources.problem != nil:
 		return leave, sources.problem
-	case sources.replaces() && (s.Former.mayRun() || !s.Former.Policy.Absent()): // the status can name only one
+	case sources.replaces() && !s.Former.IsGone(): // the status can name only one
 		return leave, problem.Waiting.New(v1alpha1.ReasonReplacing, "waiting for VM %s to be gone, before the VM is replaced once more", s.Object.Status.Replaces)
 	case sources.replaces():
 		return replace, nil

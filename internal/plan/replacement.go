@@ -14,8 +14,9 @@ import (
 // in status.replaces. From there the new VM is made as any other, but that the old one is deleted once the new Secret
 // exists, and the new one is created once the old is gone.
 
-// Former is what is left of the VM that status.replaces names. Its parts are read in this order, so that none can give
-// rise to a later one unseen: without its Secret a VM boots no guest, and without a VM there is no new instance.
+// Former is what is left of the VM that status.replaces names, or once that is gone, of an earlier one. Its parts are
+// read in this order, so that none can give rise to a later one unseen: without its Secret a VM boots no guest, and
+// without a VM there is no new instance.
 type Former struct {
 	Secret   Read[metav1.PartialObjectMetadata]
 	VM       Read[virtv1.VirtualMachine]
@@ -27,6 +28,9 @@ type Former struct {
 
 // mayRun reports whether it is not known to have let go of its claims for good.
 func (f Former) mayRun() bool { return !f.Secret.Absent() || !f.VM.Absent() || !f.Instance.Absent() }
+
+// IsGone reports whether it is known that nothing is left.
+func (f Former) IsGone() bool { return !f.mayRun() && f.Policy.Absent() }
 
 // planFormer adds the deletes. The policy goes last, so that the guest has its network while it shuts down.
 func (m Machine) planFormer(s *steps) {
