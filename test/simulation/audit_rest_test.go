@@ -185,12 +185,8 @@ func (a *audit) followersOf(template string) []*v1alpha1.Sandbox {
 	return slices.DeleteFunc(a.allSandboxes(), func(s *v1alpha1.Sandbox) bool { return s.Spec.TemplateRef.Name != template || !s.Status.Update.Follows })
 }
 
-func (a *audit) checkTemplate(template *v1alpha1.SandboxTemplate) error {
-	stored, followers := template.Status, a.followersOf(template.Name)
-	if len(followers) == 0 && stored.ObservedGeneration == 0 {
-		return nil
-	}
-	current, lagging, unreplaced, failed := 0, false, false, false
+// survey counts the followers that are on their sources, and says what is so of any that runs.
+func (a *audit) survey(followers []*v1alpha1.Sandbox) (current int, lagging, unreplaced, failed bool) {
 	for _, sandbox := range followers {
 		allowed, forbidden := a.behind(sandbox)
 		if !allowed && !forbidden && (sandbox.Status.VirtualMachine != "" || isStopped(sandbox)) {
@@ -200,6 +196,15 @@ func (a *audit) checkTemplate(template *v1alpha1.SandboxTemplate) error {
 			lagging, unreplaced, failed = lagging || allowed, unreplaced || forbidden, failed || says(sandbox, v1alpha1.PhaseFailed)
 		}
 	}
+	return current, lagging, unreplaced, failed
+}
+
+func (a *audit) checkTemplate(template *v1alpha1.SandboxTemplate) error {
+	stored, followers := template.Status, a.followersOf(template.Name)
+	if len(followers) == 0 && stored.ObservedGeneration == 0 {
+		return nil
+	}
+	current, lagging, unreplaced, failed := a.survey(followers)
 	reason := meta.FindStatusCondition(stored.Conditions, v1alpha1.ConditionSettled)
 	if stored.ObservedGeneration != template.Generation || int(stored.Followers) != len(followers) || int(stored.UpdatedFollowers) > current {
 		return fmt.Errorf("generation %d has %d followers, and %d on its sources", template.Generation, len(followers), current)
@@ -215,9 +220,16 @@ func (a *audit) checkTemplate(template *v1alpha1.SandboxTemplate) error {
 }
 
 func (a *audit) checkLeftovers() {
-	wanted := sets.New(tokenName, machine.DefaultDenyName)
+	wanted, guests := sets.New(tokenName, machine.DefaultDenyName), sets.New[string]()
 	for _, sandbox := range a.allSandboxes() {
-		wanted.Insert(sandbox.Status.VirtualMachine, machine.RootDiskName(sandbox.Status.VirtualMachine))
+		vm := sandbox.Status.VirtualMachine
+		if a.virt.guests[vm] != nil {
+			guests.Insert(vm)
+		}
+		if a.vm(vm).script == "" { // the old VM stays until the new spec has rendered
+			vm = sandbox.Status.Replaces
+		}
+		wanted.Insert(vm, machine.RootDiskName(vm))
 	}
 	for _, kind := range []string{"Secret", "VirtualMachine", "VirtualMachineInstance", "NetworkPolicy", "DataVolume"} {
 		for _, object := range a.api.all(kind) {
@@ -226,7 +238,7 @@ func (a *audit) checkLeftovers() {
 			}
 		}
 	}
-	if polled := a.running[0].poller.watches; len(polled) != len(a.virt.guests) {
-		a.fail(fmt.Errorf("leaked polls: there are %d, for %d guests", len(polled), len(a.virt.guests)))
+	if polled := sets.KeySet(a.running[0].poller.watches); !polled.Equal(guests) {
+		a.fail(fmt.Errorf("leaked or missing polls: %v", sets.List(polled.SymmetricDifference(guests))))
 	}
 }

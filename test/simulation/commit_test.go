@@ -49,8 +49,8 @@ func TestOneCommitEndsTheSameInAnyOrder(t *testing.T) {
 
 func TestTheWindowOfARevision(t *testing.T) {
 	for name, test := range map[string]struct {
-		// These count from the revision.
-		stop, edit, start time.Duration
+		// These are seconds from the revision.
+		stop, edit, start int
 		taken             bool
 	}{
 		"outlasts a restart":                    {5, 29, 40, true},
@@ -64,9 +64,9 @@ func TestTheWindowOfARevision(t *testing.T) {
 			l := newUpdateLab(t, templateManifest{recipe: "1"})
 			l.start(1, sandboxManifest{})
 			l.apply("box-0", sandboxManifest{revision: "2"})
-			l.after(test.stop*time.Second, l.stop)
-			l.after(test.edit*time.Second, func() { l.putTemplate("base", templateManifest{recipe: "2"}); l.putToken("2") })
-			l.after(test.start*time.Second, func() { l.startManager() })
+			l.after(time.Duration(test.stop)*time.Second, l.stop)
+			l.after(time.Duration(test.edit)*time.Second, func() { l.putTemplate("base", templateManifest{recipe: "2"}); l.putToken("2") })
+			l.after(time.Duration(test.start)*time.Second, func() { l.startManager() })
 			if l.run(11 * time.Minute); test.taken {
 				l.expectAll("2", "2")
 				l.putToken("3")

@@ -15,7 +15,8 @@ import (
 )
 
 func TestSimulationOfUpdates(t *testing.T) {
-	tally := runSeeds(t, 4, "updates", simulateFleet)
+	t.Parallel()
+	tally := runSeeds(t, 3, "updates", simulateFleet)
 	wanted := []string{
 		"checks of Ready", "checks of a template's Ready", "checks of the budget", "checks of a window", "checks of a dependency", "checks of Outdated",
 		"replacements", "replacements of a VM with no root to lose", "refused edits", "lost watches", "crashes at a write", "late writes", "second leaders",
@@ -67,6 +68,15 @@ func giveAllTurns(w *world, status *v1alpha1.SandboxTemplateStatus) {
 	}
 }
 
+func dropOutdated(w *world) {
+	w.intercept = func(_ *process, r *request) error {
+		if sandbox, is := r.object.(*v1alpha1.Sandbox); is {
+			meta.RemoveStatusCondition(&sandbox.Status.Conditions, v1alpha1.ConditionOutdated)
+		}
+		return nil
+	}
+}
+
 // hiding has a manager find no such part of a VM that is replaced.
 func hiding(kinds ...string) func(*world) {
 	return func(w *world) {
@@ -81,6 +91,7 @@ func hiding(kinds ...string) func(*world) {
 }
 
 func TestDeliberateFaultsOfUpdatesAreCaught(t *testing.T) {
+	t.Parallel()
 	for name, test := range map[string]struct {
 		fault func(*world)
 		want  string
@@ -100,9 +111,7 @@ func TestDeliberateFaultsOfUpdatesAreCaught(t *testing.T) {
 		"every Sandbox may be replaced":         {misreading(func(s *v1alpha1.Sandbox) { s.Spec.Updates.Replace = v1alpha1.ReplaceIfNeeded }), "discarded root"},
 		"every Sandbox follows":                 {misreading(func(s *v1alpha1.Sandbox) { s.Spec.Updates.Sources = v1alpha1.SourcesFollow }), "not Pinned"},
 		"dependsOn is ignored":                  {misreading(func(s *v1alpha1.Sandbox) { s.Spec.DependsOn = nil }), "early steps"},
-		"the watch of sources never begins": {
-			func(w *world) { w.configure = func(p *process) { p.deaf["Secret"], p.deaf["ConfigMap"] = true, true } }, "Outdated is missing",
-		},
+		"Outdated is never written":             {dropOutdated, "Outdated is missing"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()

@@ -5,6 +5,8 @@ import (
 	"testing"
 	"time"
 
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
 	"sandbar.dev/sandbar/api/v1alpha1"
 )
 
@@ -39,6 +41,24 @@ func TestASecondReplacementWaitsForTheFirstVMToGo(t *testing.T) {
 	l.run(time.Minute)
 	l.expectAll("1", "1")
 	l.expectEqual("the image", l.ran("box-0").image, "3")
+}
+
+func TestALateWriteForAVMThatWasReplacedLongAgoIsUndone(t *testing.T) {
+	l := newUpdateLab(t, templateManifest{recipe: "1"})
+	l.start(1, sandboxManifest{image: "1"})
+	first := l.status("box-0").VirtualMachine
+	parts := []client.Object{clone(l.api.store["NetworkPolicy"][first]), clone(l.api.store["VirtualMachine"][first])}
+	for _, image := range []string{"2", "3"} {
+		l.apply("box-0", sandboxManifest{image: image, updates: ifNeeded})
+		l.run(2 * moment)
+	}
+	last := l.status("box-0")
+	for _, part := range parts {
+		l.put(part)
+		l.run(moment)
+		l.expectAll("1", "1")
+	}
+	l.expectEqual("the instance", l.status("box-0").Instance, last.Instance)
 }
 
 func TestATemplatesImageReplacesOnlyThrowAwayRoots(t *testing.T) {

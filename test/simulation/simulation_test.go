@@ -229,6 +229,7 @@ func runSeeds(t *testing.T, count int, kind string, simulate simulator) map[stri
 }
 
 func TestSimulation(t *testing.T) {
+	t.Parallel()
 	tally := runSeeds(t, 6, "lifecycle", simulate)
 	wanted := []string{"checks of Ready, after a warm start", "denied requests", "lost replies", "crashes at a write", "late writes", "second leaders",
 		"checks of a halt", "dropped user-data"}
@@ -284,8 +285,8 @@ func unlock(verb, kind string) func(*world) {
 		w.intercept = func(_ *process, r *request) error {
 			if r.verb == verb && r.kind == kind {
 				// Only a write that is overtaken needs its lock.
-				if r.object.SetResourceVersion(""); w.faulty && w.oneIn(3) {
-					r.delay = w.upTo(5 * time.Second)
+				if r.object.SetResourceVersion(""); w.faulty && w.oneIn(2) {
+					r.delay = w.upTo(10 * time.Second)
 				}
 			}
 			return nil
@@ -294,6 +295,7 @@ func unlock(verb, kind string) func(*world) {
 }
 
 func TestDeliberateFaultsAreCaught(t *testing.T) {
+	t.Parallel()
 	for name, test := range map[string]struct {
 		fault func(*world)
 		want  []string
