@@ -16,6 +16,7 @@ import (
 	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/client-go/tools/cache"
 	watchtools "k8s.io/client-go/tools/watch"
+	"k8s.io/client-go/util/retry"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
 	"sigs.k8s.io/yaml"
@@ -40,11 +41,13 @@ func stepsNamed(name string) string { return "recipe: {steps: [{name: " + name +
 func (l *lab) addTemplate(spec string) {
 	l.t.Helper()
 	template := &v1alpha1.SandboxTemplate{ObjectMeta: metav1.ObjectMeta{Namespace: l.namespace, Name: "base"}}
-	_, err := controllerutil.CreateOrUpdate(l.t.Context(), l.cluster.Client, template, func() error {
-		template.Spec = v1alpha1.Blueprint{}
-		return yaml.UnmarshalStrict([]byte(spec), &template.Spec)
-	})
-	check(l.t, err)
+	check(l.t, retry.RetryOnConflict(retry.DefaultRetry, func() error { // the manager may write its status meanwhile
+		_, err := controllerutil.CreateOrUpdate(l.t.Context(), l.cluster.Client, template, func() error {
+			template.Spec = v1alpha1.Blueprint{}
+			return yaml.UnmarshalStrict([]byte(spec), &template.Spec)
+		})
+		return err
+	}))
 }
 
 // sparePool drives the lab's pool, and follows every change of the VMs' Secrets, which say whose each VM is.

@@ -9,6 +9,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	networkingv1 "k8s.io/api/networking/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
 	"k8s.io/apimachinery/pkg/api/meta"
 
 	"sandbar.dev/sandbar/api/v1alpha1"
@@ -132,14 +133,19 @@ func TestTemplateEditRollsTheSpares(t *testing.T) {
 	after := l.post("after", fromBase).expectWarm()
 	expectEqual(t, "the steps after the roll", after.stepList(), "0/v2:Succeeded")
 	expectEqual(t, "an outdated spare was taken", slices.Contains(outdated, after.Status.VirtualMachine), false)
-	expectEqual(t, "a running Sandbox's version", moved.now().ResourceVersion, before.ResourceVersion)
+	expectOnlyOutdated := func(s *sandbox, earlier snapshot) {
+		now := s.awaitOutdated(v1alpha1.ReasonSourcesChanged, "the template's recipe").Status.DeepCopy()
+		meta.RemoveStatusCondition(&now.Conditions, v1alpha1.ConditionOutdated)
+		expectEqual(t, "the rest of the status of "+s.name+" is as it was", equality.Semantic.DeepEqual(*now, earlier.Status), true)
+	}
+	expectOnlyOutdated(moved, before)
 
 	moved.patch("revision: '2'")
 	revised := moved.expectWarm()
 	expectEqual(t, "the steps of a new revision", revised.stepList(), "0/v2:Succeeded 1/own:Succeeded")
 	expectEqual(t, "its template's generation", revised.Status.TemplateGeneration, before.Status.TemplateGeneration+1)
 	expectEqual(t, "its instance", revised.Status.Instance, before.Status.Instance)
-	expectEqual(t, "the other Sandbox's version", bystander.now().ResourceVersion, untouched.ResourceVersion)
+	expectOnlyOutdated(bystander, untouched)
 	expectEqual(t, "the other guest's steps", l.simulatedGuest(bystander.vmName()).Observe().Recipe.Steps[0].Name, "v1")
 }
 
