@@ -42,7 +42,7 @@ const (
 
 // Status is the reply of GET /v1/status: all that decides whether a guest is ready, read in one go.
 type Status struct {
-	// Version changes whenever anything else here does, but for the uptime. A long poll names the last one it saw.
+	// Version changes whenever anything else here does, but for the uptime and IdleMS. A long poll names the last one it saw.
 	Version string `json:"version"`
 	Health
 	// BootID is the kernel's name for this boot.
@@ -64,6 +64,10 @@ type Status struct {
 	Features []string `json:"features,omitempty"`
 	// Probes has an entry for each probe that the agent was given in this boot.
 	Probes []ProbeResult `json:"probes,omitempty"`
+	// Job is nil until the agent has been given one in this boot.
+	Job *Job `json:"job,omitempty"`
+	// IdleMS is how long there has been no command, copy, forward or connection to port 22, and no step running.
+	IdleMS int64 `json:"idle_ms,omitempty"`
 }
 
 // FeatureProbes is in the Features of an agent that serves PUT /v1/probes.
@@ -115,7 +119,7 @@ type Recipe struct {
 
 // Step is the state of one step of a delivery.
 type Step struct {
-	// Run is 0 for a step of the template and 1 for one of the Sandbox.
+	// Run is 0 for a step of the template, 1 for one of the Sandbox, 2 for one of a job and 3 for one of its finally.
 	Run   int32  `json:"run"`
 	Name  string `json:"name"`
 	State string `json:"state"`

@@ -6,7 +6,8 @@ const (
 	// finished with no failure, and the probes pass. When False it carries the blocking reason and message. It is absent
 	// once Stopped or Expired.
 	ConditionReady = "Ready"
-	// ConditionSettled is True when the Sandbox is Ready, Stalled, Stopped or Expired. Its message is one line.
+	// ConditionSettled is True when the Sandbox is Ready, Stalled, Stopped or Expired, or with a job when it is Complete or
+	// Failed. Its message is one line.
 	ConditionSettled = "Settled"
 	// ConditionReconciling is present while Sandbar is waiting for something that may still happen in time.
 	ConditionReconciling = "Reconciling"
@@ -23,6 +24,11 @@ const (
 	// ConditionOutdated is present while a Sandbox runs something other than what its template, ConfigMaps and Secrets
 	// now say. It does not affect Ready.
 	ConditionOutdated = "Outdated"
+	// ConditionComplete is present once a job has ended well.
+	ConditionComplete = "Complete"
+	// ConditionFailed is present beside Stalled in a Sandbox with a job: for good once that has failed, and until the
+	// cause is mended if it has not begun.
+	ConditionFailed = "Failed"
 )
 
 // Reasons of Bootstrapped.
@@ -64,6 +70,18 @@ const (
 	ReasonWaitingForDependency = "WaitingForDependency"
 	// ReasonReplacing means that the Sandbox is to get a new VM, and something has to happen first.
 	ReasonReplacing = "Replacing"
+)
+
+// Reasons of a Sandbox with a job.
+const (
+	// ReasonWaitingForQuota means that a ResourceQuota has no room for the VM yet. No deadline runs meanwhile.
+	ReasonWaitingForQuota = "WaitingForQuota"
+	ReasonJobRunning      = "JobRunning"
+	ReasonJobComplete     = "JobComplete"
+	ReasonJobFailed       = "JobFailed"
+	ReasonJobTimeout      = "JobTimeout"
+	// ReasonJobInterrupted means that the attempt did not reach its end, or that its end is not known.
+	ReasonJobInterrupted = "JobInterrupted"
 )
 
 // Reasons of Outdated, and of a SandboxTemplate's conditions.

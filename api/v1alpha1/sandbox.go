@@ -13,6 +13,7 @@ import (
 // +kubebuilder:printcolumn:name="Ready",type=string,JSONPath=`.status.conditions[?(@.type=="Ready")].status`
 // +kubebuilder:printcolumn:name="Phase",type=string,JSONPath=`.status.phase`
 // +kubebuilder:printcolumn:name="Step",type=string,JSONPath=`.status.readiness.phase`
+// +kubebuilder:printcolumn:name="Job",type=string,JSONPath=`.status.job.state`
 // +kubebuilder:printcolumn:name="Outdated",type=string,JSONPath=`.status.conditions[?(@.type=="Outdated")].status`
 // +kubebuilder:printcolumn:name="RestartRequired",type=string,JSONPath=`.status.conditions[?(@.type=="RestartRequired")].status`
 // +kubebuilder:printcolumn:name="Message",type=string,JSONPath=`.status.conditions[?(@.type=="Settled")].message`
@@ -61,8 +62,8 @@ type SandboxSpec struct {
 	// +optional
 	TemplateRef *LocalRef `json:"templateRef,omitempty"`
 
-	// Any text. Changing it reads the template, ConfigMaps and Secrets again, and resumes a failed recipe. A Pinned
-	// Sandbox then follows them for 30 s, so that one commit may reach the cluster in any order.
+	// Any text. Changing it reads the template, ConfigMaps and Secrets again, resumes a failed recipe, and runs
+	// a job again. A Pinned Sandbox then follows its sources for 30 s, so that one commit may reach the cluster in any order.
 	// +kubebuilder:validation:MaxLength=253
 	// +optional
 	Revision string `json:"revision,omitempty"`
@@ -71,13 +72,18 @@ type SandboxSpec struct {
 	// +optional
 	PowerState PowerState `json:"powerState,omitempty"`
 
-	// Sandboxes of this namespace that must have been Ready before this one's own steps start. The guest can reach their
-	// network.ports by name, whatever its egress. It needs the Managed agent.
+	// Sandboxes of this namespace that must have been Ready, or Complete if they have a job, before this one's own steps
+	// start. The guest can reach their network.ports by name, whatever its egress. It needs the Managed agent.
 	// +kubebuilder:validation:MaxItems=16
 	// +listType=map
 	// +listMapKey=name
 	// +optional
 	DependsOn []LocalRef `json:"dependsOn,omitempty"`
+
+	// Work to run once, when the Sandbox is Ready. The conditions Complete and Failed say how it ended. It needs the
+	// Managed agent.
+	// +optional
+	Job *Job `json:"job,omitempty"`
 
 	Blueprint `json:",inline"`
 }
@@ -168,13 +174,22 @@ type Lifetime struct {
 	// +optional
 	TTL Duration `json:"ttl,omitempty"`
 
-	// Stop (the default) halts the VM and keeps the Sandbox. Delete removes the Sandbox, which a GitOps tool would
-	// then create again.
+	// How long a Sandbox with a job lives once that has ended, or once it has since been started. Default: 10m.
+	// +optional
+	TTLAfterFinished Duration `json:"ttlAfterFinished,omitempty"`
+
+	// How long the guest may be idle: with no command, copy, forward or connection to port 22, and no step running.
+	// Traffic to network.ports is not activity. It needs the Managed agent. Default: for ever.
+	// +optional
+	IdleTimeout Duration `json:"idleTimeout,omitempty"`
+
+	// What happens at the first of those three. Stop (the default) halts the VM and keeps the Sandbox. Delete removes
+	// the Sandbox, which a GitOps tool would then create again.
 	// +optional
 	OnExpiry ExpiryAction `json:"onExpiry,omitempty"`
 }
 
-// ExpiryAction is what happens when the ttl has passed.
+// ExpiryAction is what happens when a Sandbox expires.
 // +kubebuilder:validation:Enum=Stop;Delete
 type ExpiryAction string
 

@@ -24,6 +24,10 @@ type SandboxStatus struct {
 	// +optional
 	Steps []StepStatus `json:"steps,omitempty"`
 
+	// The attempt at spec.job.
+	// +optional
+	Job *JobStatus `json:"job,omitempty"`
+
 	// Finished steps out of all, such as "2/4".
 	// +optional
 	Progress string `json:"progress,omitempty"`
@@ -111,12 +115,16 @@ type SandboxStatus struct {
 	// +optional
 	StartedAt *metav1.Time `json:"startedAt,omitempty"`
 
-	// When lifetime.ttl ends.
+	// When the guest was found to have been idle for lifetime.idleTimeout. A stop clears it.
+	// +optional
+	IdleAt *metav1.Time `json:"idleAt,omitempty"`
+
+	// When the Sandbox expires, or expired. An expiry for idleness is not known beforehand.
 	// +optional
 	ExpiresAt *metav1.Time `json:"expiresAt,omitempty"`
 
 	// Ready, Settled, Bootstrapped, MachineRunning and AgentConnected, and while they are true Reconciling, Stalled,
-	// RestartRequired and Outdated.
+	// RestartRequired, Outdated, Complete and Failed.
 	// +listType=map
 	// +listMapKey=type
 	// +optional
@@ -180,7 +188,7 @@ type GuestReadiness struct {
 
 // StepStatus is the state of one step.
 type StepStatus struct {
-	// 0 for a step of the template, 1 for one of the Sandbox.
+	// 0 for a step of the template, 1 for one of the Sandbox, 2 for one of a job and 3 for one of its finally.
 	Run int32 `json:"run"`
 
 	// The step's name.

@@ -28,6 +28,9 @@ spec:
     - jsonPath: .status.readiness.phase
       name: Step
       type: string
+    - jsonPath: .status.job.state
+      name: Job
+      type: string
     - jsonPath: .status.conditions[?(@.type=="Outdated")].status
       name: Outdated
       type: string
@@ -95,8 +98,8 @@ spec:
                 type: object
               dependsOn:
                 description: |-
-                  Sandboxes of this namespace that must have been Ready before this one's own steps start. The guest can reach their
-                  network.ports by name, whatever its egress. It needs the Managed agent.
+                  Sandboxes of this namespace that must have been Ready, or Complete if they have a job, before this one's own steps
+                  start. The guest can reach their network.ports by name, whatever its egress. It needs the Managed agent.
                 items:
                   description: LocalRef names an object in the same namespace.
                   properties:
@@ -113,13 +116,942 @@ spec:
                 x-kubernetes-list-map-keys:
                 - name
                 x-kubernetes-list-type: map
+              job:
+                description: |-
+                  Work to run once, when the Sandbox is Ready. The conditions Complete and Failed say how it ended. It needs the
+                  Managed agent.
+                properties:
+                  finally:
+                    description: |-
+                      Steps that each run afterwards, whether the steps succeeded, failed or timed out, which $SANDBAR_JOB_RESULT says.
+                      One that fails also fails the job, and never hides an earlier failure.
+                    items:
+                      description: |-
+                        Step is one thing to do in the guest. A step that changes something leaves a mark, which triggers later run,
+                        service and reboot steps.
+                      properties:
+                        creates:
+                          description: Skip the step when this path exists, even if
+                            it is triggered.
+                          maxLength: 1024
+                          type: string
+                          x-kubernetes-validations:
+                          - message: use an absolute path, such as /srv/app
+                            rule: self.startsWith('/')
+                        env:
+                          description: Environment variables of this step, over the
+                            recipe's.
+                          items:
+                            description: EnvVar is an environment variable of a recipe
+                              or a step.
+                            properties:
+                              name:
+                                description: Letters, digits and '_', not starting
+                                  with a digit.
+                                maxLength: 128
+                                pattern: ^[A-Za-z_][A-Za-z0-9_]*$
+                                type: string
+                              value:
+                                description: 'The value, taken literally: $VAR and
+                                  $(VAR) are not expanded.'
+                                maxLength: 65536
+                                type: string
+                              valueFrom:
+                                description: Where to read the value from.
+                                properties:
+                                  configMapKeyRef:
+                                    description: A key of a ConfigMap, in data or
+                                      binaryData.
+                                    properties:
+                                      key:
+                                        description: The key in the object's data.
+                                        maxLength: 253
+                                        minLength: 1
+                                        type: string
+                                      name:
+                                        description: The object's name.
+                                        maxLength: 253
+                                        pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                                        type: string
+                                    required:
+                                    - key
+                                    - name
+                                    type: object
+                                  secretKeyRef:
+                                    description: A key of a Secret. Its value is redacted
+                                      from status and events.
+                                    properties:
+                                      key:
+                                        description: The key in the object's data.
+                                        maxLength: 253
+                                        minLength: 1
+                                        type: string
+                                      name:
+                                        description: The object's name.
+                                        maxLength: 253
+                                        pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                                        type: string
+                                    required:
+                                    - key
+                                    - name
+                                    type: object
+                                type: object
+                                x-kubernetes-validations:
+                                - message: set exactly one of secretKeyRef and configMapKeyRef
+                                  rule: has(self.secretKeyRef) != has(self.configMapKeyRef)
+                            required:
+                            - name
+                            type: object
+                            x-kubernetes-validations:
+                            - message: set value or valueFrom, not both
+                              rule: '!(has(self.value) && has(self.valueFrom))'
+                          maxItems: 64
+                          type: array
+                          x-kubernetes-list-map-keys:
+                          - name
+                          x-kubernetes-list-type: map
+                        file:
+                          description: A file, link or directory that must exist,
+                            or must not.
+                          properties:
+                            content:
+                              description: The file's text, byte for byte. At most
+                                256 KiB.
+                              maxLength: 262144
+                              type: string
+                            contentFrom:
+                              description: Where to read the file's bytes from.
+                              properties:
+                                configMapKeyRef:
+                                  description: A key of a ConfigMap, in data or binaryData.
+                                  properties:
+                                    key:
+                                      description: The key in the object's data.
+                                      maxLength: 253
+                                      minLength: 1
+                                      type: string
+                                    name:
+                                      description: The object's name.
+                                      maxLength: 253
+                                      pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                                      type: string
+                                  required:
+                                  - key
+                                  - name
+                                  type: object
+                                secretKeyRef:
+                                  description: A key of a Secret. Its value is redacted
+                                    from status and events.
+                                  properties:
+                                    key:
+                                      description: The key in the object's data.
+                                      maxLength: 253
+                                      minLength: 1
+                                      type: string
+                                    name:
+                                      description: The object's name.
+                                      maxLength: 253
+                                      pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                                      type: string
+                                  required:
+                                  - key
+                                  - name
+                                  type: object
+                              type: object
+                              x-kubernetes-validations:
+                              - message: set exactly one of secretKeyRef and configMapKeyRef
+                                rule: has(self.secretKeyRef) != has(self.configMapKeyRef)
+                            group:
+                              description: 'The group. Default: the owner''s when
+                                owner is set, otherwise as it is.'
+                              maxLength: 32
+                              pattern: ^[A-Za-z0-9_][-.A-Za-z0-9_]*$
+                              type: string
+                            link:
+                              description: Makes the path a symbolic link to this
+                                target.
+                              maxLength: 1024
+                              minLength: 1
+                              type: string
+                            mode:
+                              description: |-
+                                The mode in octal, in quotes: "0644". Default: as it is, or for a new path "0644" ("0755" for a directory).
+                                Content from a Secret defaults to "0600".
+                              maxLength: 5
+                              type: string
+                              x-kubernetes-validations:
+                              - message: write the mode in octal and in quotes, such
+                                  as "0644"
+                                rule: self.matches('^0?[0-7]{3,4}$')
+                            owner:
+                              description: 'The owner. Default: as it is, or root
+                                for a new path.'
+                              maxLength: 32
+                              pattern: ^[A-Za-z0-9_][-.A-Za-z0-9_]*$
+                              type: string
+                            path:
+                              description: The path. Missing parent directories are
+                                made.
+                              maxLength: 1024
+                              type: string
+                              x-kubernetes-validations:
+                              - message: use an absolute path, such as /srv/app
+                                rule: self.startsWith('/')
+                            sha256:
+                              description: The checksum that the download must have.
+                              maxLength: 64
+                              pattern: ^[0-9a-fA-F]{64}$
+                              type: string
+                            state:
+                              description: Directory makes one. Absent removes whatever
+                                is at the path.
+                              enum:
+                              - Directory
+                              - Absent
+                              type: string
+                            url:
+                              description: An http or https address that the guest
+                                downloads the file from.
+                              maxLength: 2048
+                              pattern: ^https?://
+                              type: string
+                          required:
+                          - path
+                          type: object
+                          x-kubernetes-validations:
+                          - message: give a file exactly one of content, contentFrom,
+                              url, link and state
+                            rule: '[has(self.content), has(self.contentFrom), has(self.url),
+                              has(self.link), has(self.state)].exists_one(set, set)'
+                          - message: 'url and sha256 go together: add the download''s
+                              checksum, as sha256sum prints it'
+                            rule: has(self.url) == has(self.sha256)
+                          - message: 'a link has no mode: remove it'
+                            rule: '!has(self.mode) || !has(self.link)'
+                        git:
+                          description: A checkout that must be at a ref. Local edits
+                            are never discarded.
+                          properties:
+                            path:
+                              description: Where to check it out.
+                              maxLength: 1024
+                              type: string
+                              x-kubernetes-validations:
+                              - message: use an absolute path, such as /srv/app
+                                rule: self.startsWith('/')
+                            ref:
+                              description: 'A branch, tag, commit or full ref such
+                                as refs/pull/7/head. Default: the repository''s default
+                                branch.'
+                              maxLength: 256
+                              type: string
+                            secretRef:
+                              description: A Secret with the key token or password,
+                                and optionally username, for an http or https url.
+                              properties:
+                                name:
+                                  description: The object's name.
+                                  maxLength: 253
+                                  pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                                  type: string
+                              required:
+                              - name
+                              type: object
+                            url:
+                              description: The repository.
+                              maxLength: 2048
+                              minLength: 1
+                              type: string
+                              x-kubernetes-validations:
+                              - message: 'keep the password out of the url: put it
+                                  in a Secret and name that in secretRef'
+                                rule: '!self.matches(''^[a-z]+://[^/]*:[^/]*@'')'
+                          required:
+                          - path
+                          - url
+                          type: object
+                        message:
+                          description: A line for people, shown while the step runs.
+                          maxLength: 256
+                          type: string
+                        name:
+                          description: The step's name, unique in the recipe. It is
+                            the readiness phase while the step runs.
+                          maxLength: 63
+                          type: string
+                          x-kubernetes-validations:
+                          - message: name the step with one line of text that does
+                              not start or end with a space
+                            rule: self.matches('^[^\\pC\\pZ]([^\\pC]*[^\\pC\\pZ])?$')
+                        packages:
+                          description: Packages to install with apt, dnf, zypper or
+                            apk, each as name or name=version.
+                          items:
+                            maxLength: 256
+                            pattern: ^[A-Za-z0-9][-+.:_A-Za-z0-9]*(=[-+.:^_~A-Za-z0-9]+)?$
+                            type: string
+                          maxItems: 256
+                          minItems: 1
+                          type: array
+                          x-kubernetes-list-type: atomic
+                        reboot:
+                          description: 'Reboots the guest; the recipe continues after
+                            boot. Write it as reboot: {}.'
+                          type: object
+                        retries:
+                          description: 'How many more times to try after a failure.
+                            Default: 0.'
+                          format: int32
+                          maximum: 100
+                          minimum: 0
+                          type: integer
+                        run:
+                          description: |-
+                            A script of at most 256 KiB. A #! line is honoured; otherwise it runs in bash with errexit and pipefail, or in
+                            sh -e where there is no bash. It runs again only when its text or env changes, or when it is triggered.
+                          maxLength: 262144
+                          minLength: 1
+                          type: string
+                        runAs:
+                          description: 'The user that a run or git step acts as. Default:
+                            root.'
+                          maxLength: 32
+                          pattern: ^[A-Za-z0-9_][-.A-Za-z0-9_]*$
+                          type: string
+                        service:
+                          description: A systemd or OpenRC service. A trigger restarts
+                            it.
+                          properties:
+                            command:
+                              description: A shell command that stays in the foreground.
+                                It defines the service, which gets the step's env.
+                              maxLength: 16384
+                              type: string
+                            enabled:
+                              description: 'Whether it starts at boot. Default: true
+                                when Started, false when Stopped.'
+                              type: boolean
+                            name:
+                              description: The service's name.
+                              maxLength: 128
+                              pattern: ^[A-Za-z0-9_][-.:@A-Za-z0-9_]*$
+                              type: string
+                            state:
+                              description: Started (the default) or Stopped.
+                              enum:
+                              - Started
+                              - Stopped
+                              type: string
+                          required:
+                          - name
+                          type: object
+                        timeout:
+                          description: 'How long each try may take before it is ended,
+                            with all that it started. Default: no limit.'
+                          maxLength: 20
+                          type: string
+                          x-kubernetes-validations:
+                          - message: write a duration of at least 1s with the units
+                              s, m and h, such as 90s, 10m or 1h30m (a day is 24h)
+                            rule: self.matches('^([0-9]{1,5}([.][0-9]{1,3})?(s|m|h))+$')
+                              && duration(self) >= duration('1s')
+                        unless:
+                          description: Skip the step when this shell command succeeds,
+                            even if it is triggered.
+                          maxLength: 16384
+                          type: string
+                        user:
+                          description: An account that must exist.
+                          properties:
+                            groups:
+                              description: Groups to be a member of. Missing ones
+                                are made.
+                              items:
+                                description: AccountName is a user or group in the
+                                  guest.
+                                maxLength: 32
+                                pattern: ^[A-Za-z0-9_][-.A-Za-z0-9_]*$
+                                type: string
+                              maxItems: 32
+                              type: array
+                              x-kubernetes-list-type: atomic
+                            home:
+                              description: 'The home directory. Default: /home/NAME.'
+                              maxLength: 1024
+                              type: string
+                              x-kubernetes-validations:
+                              - message: use an absolute path, such as /srv/app
+                                rule: self.startsWith('/')
+                            name:
+                              description: The login name.
+                              maxLength: 32
+                              pattern: ^[A-Za-z0-9_][-.A-Za-z0-9_]*$
+                              type: string
+                            shell:
+                              description: 'The login shell. Default: bash where there
+                                is one, otherwise sh.'
+                              maxLength: 1024
+                              type: string
+                              x-kubernetes-validations:
+                              - message: use an absolute path, such as /srv/app
+                                rule: self.startsWith('/')
+                            sshAuthorizedKeys:
+                              description: Public keys that may log in as this user.
+                                Removing one from the list revokes it.
+                              items:
+                                description: AuthorizedKey is one line of an authorized_keys
+                                  file.
+                                maxLength: 4096
+                                type: string
+                                x-kubernetes-validations:
+                                - message: 'give one public key on one line, as in
+                                    a .pub file: ssh-ed25519 AAAA... comment'
+                                  rule: self.matches('(ssh|ecdsa)-') && !self.matches('[\\r\\n].')
+                              maxItems: 16
+                              type: array
+                              x-kubernetes-list-type: atomic
+                            sudo:
+                              description: Lets the user run any command with sudo,
+                                without a password. Turning it off takes that back.
+                              type: boolean
+                            system:
+                              description: Makes a new account a system account.
+                              type: boolean
+                            uid:
+                              description: 'The numeric id. Default: the next free
+                                one.'
+                              format: int32
+                              maximum: 2147483647
+                              minimum: 0
+                              type: integer
+                          required:
+                          - name
+                          type: object
+                        watch:
+                          description: 'The earlier steps whose changes trigger this
+                            one. Default: all of them. An empty list: none.'
+                          items:
+                            maxLength: 63
+                            type: string
+                          maxItems: 32
+                          type: array
+                          x-kubernetes-list-type: atomic
+                        workingDir:
+                          description: 'Where a run step starts. Default: its user''s
+                            home.'
+                          maxLength: 1024
+                          type: string
+                          x-kubernetes-validations:
+                          - message: use an absolute path, such as /srv/app
+                            rule: self.startsWith('/')
+                      required:
+                      - name
+                      type: object
+                      x-kubernetes-validations:
+                      - message: give each step exactly one of run, packages, file,
+                          user, git, service and reboot
+                        rule: '[has(self.run), has(self.packages), has(self.file),
+                          has(self.user), has(self.git), has(self.service), has(self.reboot)].exists_one(set,
+                          set)'
+                      - message: runAs is for run and git steps; for a file, set file.owner
+                        rule: '!has(self.runAs) || has(self.run) || has(self.git)'
+                      - message: 'workingDir is for run steps: remove it'
+                        rule: '!has(self.workingDir) || has(self.run)'
+                      - message: watch is for run, service and reboot steps; the other
+                          kinds act whenever the guest differs from them
+                        rule: '!has(self.watch) || has(self.run) || has(self.service)
+                          || has(self.reboot)'
+                    maxItems: 8
+                    type: array
+                    x-kubernetes-list-type: atomic
+                    x-kubernetes-validations:
+                    - message: 'two steps have the same name: give each its own'
+                      rule: self.all(s, self.exists_one(t, t.name == s.name))
+                    - message: 'a job runs each step once and is never resumed, so
+                        it has no reboot and no watch: move that step to the recipe'
+                      rule: self.all(s, !has(s.reboot) && !has(s.watch))
+                  steps:
+                    description: |-
+                      The steps, in order, with the recipe's env. The first one that fails ends them. A line NAME=VALUE that one appends
+                      to the file $SANDBAR_OUTPUT goes to status.job.outputs.
+                    items:
+                      description: |-
+                        Step is one thing to do in the guest. A step that changes something leaves a mark, which triggers later run,
+                        service and reboot steps.
+                      properties:
+                        creates:
+                          description: Skip the step when this path exists, even if
+                            it is triggered.
+                          maxLength: 1024
+                          type: string
+                          x-kubernetes-validations:
+                          - message: use an absolute path, such as /srv/app
+                            rule: self.startsWith('/')
+                        env:
+                          description: Environment variables of this step, over the
+                            recipe's.
+                          items:
+                            description: EnvVar is an environment variable of a recipe
+                              or a step.
+                            properties:
+                              name:
+                                description: Letters, digits and '_', not starting
+                                  with a digit.
+                                maxLength: 128
+                                pattern: ^[A-Za-z_][A-Za-z0-9_]*$
+                                type: string
+                              value:
+                                description: 'The value, taken literally: $VAR and
+                                  $(VAR) are not expanded.'
+                                maxLength: 65536
+                                type: string
+                              valueFrom:
+                                description: Where to read the value from.
+                                properties:
+                                  configMapKeyRef:
+                                    description: A key of a ConfigMap, in data or
+                                      binaryData.
+                                    properties:
+                                      key:
+                                        description: The key in the object's data.
+                                        maxLength: 253
+                                        minLength: 1
+                                        type: string
+                                      name:
+                                        description: The object's name.
+                                        maxLength: 253
+                                        pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                                        type: string
+                                    required:
+                                    - key
+                                    - name
+                                    type: object
+                                  secretKeyRef:
+                                    description: A key of a Secret. Its value is redacted
+                                      from status and events.
+                                    properties:
+                                      key:
+                                        description: The key in the object's data.
+                                        maxLength: 253
+                                        minLength: 1
+                                        type: string
+                                      name:
+                                        description: The object's name.
+                                        maxLength: 253
+                                        pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                                        type: string
+                                    required:
+                                    - key
+                                    - name
+                                    type: object
+                                type: object
+                                x-kubernetes-validations:
+                                - message: set exactly one of secretKeyRef and configMapKeyRef
+                                  rule: has(self.secretKeyRef) != has(self.configMapKeyRef)
+                            required:
+                            - name
+                            type: object
+                            x-kubernetes-validations:
+                            - message: set value or valueFrom, not both
+                              rule: '!(has(self.value) && has(self.valueFrom))'
+                          maxItems: 64
+                          type: array
+                          x-kubernetes-list-map-keys:
+                          - name
+                          x-kubernetes-list-type: map
+                        file:
+                          description: A file, link or directory that must exist,
+                            or must not.
+                          properties:
+                            content:
+                              description: The file's text, byte for byte. At most
+                                256 KiB.
+                              maxLength: 262144
+                              type: string
+                            contentFrom:
+                              description: Where to read the file's bytes from.
+                              properties:
+                                configMapKeyRef:
+                                  description: A key of a ConfigMap, in data or binaryData.
+                                  properties:
+                                    key:
+                                      description: The key in the object's data.
+                                      maxLength: 253
+                                      minLength: 1
+                                      type: string
+                                    name:
+                                      description: The object's name.
+                                      maxLength: 253
+                                      pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                                      type: string
+                                  required:
+                                  - key
+                                  - name
+                                  type: object
+                                secretKeyRef:
+                                  description: A key of a Secret. Its value is redacted
+                                    from status and events.
+                                  properties:
+                                    key:
+                                      description: The key in the object's data.
+                                      maxLength: 253
+                                      minLength: 1
+                                      type: string
+                                    name:
+                                      description: The object's name.
+                                      maxLength: 253
+                                      pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                                      type: string
+                                  required:
+                                  - key
+                                  - name
+                                  type: object
+                              type: object
+                              x-kubernetes-validations:
+                              - message: set exactly one of secretKeyRef and configMapKeyRef
+                                rule: has(self.secretKeyRef) != has(self.configMapKeyRef)
+                            group:
+                              description: 'The group. Default: the owner''s when
+                                owner is set, otherwise as it is.'
+                              maxLength: 32
+                              pattern: ^[A-Za-z0-9_][-.A-Za-z0-9_]*$
+                              type: string
+                            link:
+                              description: Makes the path a symbolic link to this
+                                target.
+                              maxLength: 1024
+                              minLength: 1
+                              type: string
+                            mode:
+                              description: |-
+                                The mode in octal, in quotes: "0644". Default: as it is, or for a new path "0644" ("0755" for a directory).
+                                Content from a Secret defaults to "0600".
+                              maxLength: 5
+                              type: string
+                              x-kubernetes-validations:
+                              - message: write the mode in octal and in quotes, such
+                                  as "0644"
+                                rule: self.matches('^0?[0-7]{3,4}$')
+                            owner:
+                              description: 'The owner. Default: as it is, or root
+                                for a new path.'
+                              maxLength: 32
+                              pattern: ^[A-Za-z0-9_][-.A-Za-z0-9_]*$
+                              type: string
+                            path:
+                              description: The path. Missing parent directories are
+                                made.
+                              maxLength: 1024
+                              type: string
+                              x-kubernetes-validations:
+                              - message: use an absolute path, such as /srv/app
+                                rule: self.startsWith('/')
+                            sha256:
+                              description: The checksum that the download must have.
+                              maxLength: 64
+                              pattern: ^[0-9a-fA-F]{64}$
+                              type: string
+                            state:
+                              description: Directory makes one. Absent removes whatever
+                                is at the path.
+                              enum:
+                              - Directory
+                              - Absent
+                              type: string
+                            url:
+                              description: An http or https address that the guest
+                                downloads the file from.
+                              maxLength: 2048
+                              pattern: ^https?://
+                              type: string
+                          required:
+                          - path
+                          type: object
+                          x-kubernetes-validations:
+                          - message: give a file exactly one of content, contentFrom,
+                              url, link and state
+                            rule: '[has(self.content), has(self.contentFrom), has(self.url),
+                              has(self.link), has(self.state)].exists_one(set, set)'
+                          - message: 'url and sha256 go together: add the download''s
+                              checksum, as sha256sum prints it'
+                            rule: has(self.url) == has(self.sha256)
+                          - message: 'a link has no mode: remove it'
+                            rule: '!has(self.mode) || !has(self.link)'
+                        git:
+                          description: A checkout that must be at a ref. Local edits
+                            are never discarded.
+                          properties:
+                            path:
+                              description: Where to check it out.
+                              maxLength: 1024
+                              type: string
+                              x-kubernetes-validations:
+                              - message: use an absolute path, such as /srv/app
+                                rule: self.startsWith('/')
+                            ref:
+                              description: 'A branch, tag, commit or full ref such
+                                as refs/pull/7/head. Default: the repository''s default
+                                branch.'
+                              maxLength: 256
+                              type: string
+                            secretRef:
+                              description: A Secret with the key token or password,
+                                and optionally username, for an http or https url.
+                              properties:
+                                name:
+                                  description: The object's name.
+                                  maxLength: 253
+                                  pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                                  type: string
+                              required:
+                              - name
+                              type: object
+                            url:
+                              description: The repository.
+                              maxLength: 2048
+                              minLength: 1
+                              type: string
+                              x-kubernetes-validations:
+                              - message: 'keep the password out of the url: put it
+                                  in a Secret and name that in secretRef'
+                                rule: '!self.matches(''^[a-z]+://[^/]*:[^/]*@'')'
+                          required:
+                          - path
+                          - url
+                          type: object
+                        message:
+                          description: A line for people, shown while the step runs.
+                          maxLength: 256
+                          type: string
+                        name:
+                          description: The step's name, unique in the recipe. It is
+                            the readiness phase while the step runs.
+                          maxLength: 63
+                          type: string
+                          x-kubernetes-validations:
+                          - message: name the step with one line of text that does
+                              not start or end with a space
+                            rule: self.matches('^[^\\pC\\pZ]([^\\pC]*[^\\pC\\pZ])?$')
+                        packages:
+                          description: Packages to install with apt, dnf, zypper or
+                            apk, each as name or name=version.
+                          items:
+                            maxLength: 256
+                            pattern: ^[A-Za-z0-9][-+.:_A-Za-z0-9]*(=[-+.:^_~A-Za-z0-9]+)?$
+                            type: string
+                          maxItems: 256
+                          minItems: 1
+                          type: array
+                          x-kubernetes-list-type: atomic
+                        reboot:
+                          description: 'Reboots the guest; the recipe continues after
+                            boot. Write it as reboot: {}.'
+                          type: object
+                        retries:
+                          description: 'How many more times to try after a failure.
+                            Default: 0.'
+                          format: int32
+                          maximum: 100
+                          minimum: 0
+                          type: integer
+                        run:
+                          description: |-
+                            A script of at most 256 KiB. A #! line is honoured; otherwise it runs in bash with errexit and pipefail, or in
+                            sh -e where there is no bash. It runs again only when its text or env changes, or when it is triggered.
+                          maxLength: 262144
+                          minLength: 1
+                          type: string
+                        runAs:
+                          description: 'The user that a run or git step acts as. Default:
+                            root.'
+                          maxLength: 32
+                          pattern: ^[A-Za-z0-9_][-.A-Za-z0-9_]*$
+                          type: string
+                        service:
+                          description: A systemd or OpenRC service. A trigger restarts
+                            it.
+                          properties:
+                            command:
+                              description: A shell command that stays in the foreground.
+                                It defines the service, which gets the step's env.
+                              maxLength: 16384
+                              type: string
+                            enabled:
+                              description: 'Whether it starts at boot. Default: true
+                                when Started, false when Stopped.'
+                              type: boolean
+                            name:
+                              description: The service's name.
+                              maxLength: 128
+                              pattern: ^[A-Za-z0-9_][-.:@A-Za-z0-9_]*$
+                              type: string
+                            state:
+                              description: Started (the default) or Stopped.
+                              enum:
+                              - Started
+                              - Stopped
+                              type: string
+                          required:
+                          - name
+                          type: object
+                        timeout:
+                          description: 'How long each try may take before it is ended,
+                            with all that it started. Default: no limit.'
+                          maxLength: 20
+                          type: string
+                          x-kubernetes-validations:
+                          - message: write a duration of at least 1s with the units
+                              s, m and h, such as 90s, 10m or 1h30m (a day is 24h)
+                            rule: self.matches('^([0-9]{1,5}([.][0-9]{1,3})?(s|m|h))+$')
+                              && duration(self) >= duration('1s')
+                        unless:
+                          description: Skip the step when this shell command succeeds,
+                            even if it is triggered.
+                          maxLength: 16384
+                          type: string
+                        user:
+                          description: An account that must exist.
+                          properties:
+                            groups:
+                              description: Groups to be a member of. Missing ones
+                                are made.
+                              items:
+                                description: AccountName is a user or group in the
+                                  guest.
+                                maxLength: 32
+                                pattern: ^[A-Za-z0-9_][-.A-Za-z0-9_]*$
+                                type: string
+                              maxItems: 32
+                              type: array
+                              x-kubernetes-list-type: atomic
+                            home:
+                              description: 'The home directory. Default: /home/NAME.'
+                              maxLength: 1024
+                              type: string
+                              x-kubernetes-validations:
+                              - message: use an absolute path, such as /srv/app
+                                rule: self.startsWith('/')
+                            name:
+                              description: The login name.
+                              maxLength: 32
+                              pattern: ^[A-Za-z0-9_][-.A-Za-z0-9_]*$
+                              type: string
+                            shell:
+                              description: 'The login shell. Default: bash where there
+                                is one, otherwise sh.'
+                              maxLength: 1024
+                              type: string
+                              x-kubernetes-validations:
+                              - message: use an absolute path, such as /srv/app
+                                rule: self.startsWith('/')
+                            sshAuthorizedKeys:
+                              description: Public keys that may log in as this user.
+                                Removing one from the list revokes it.
+                              items:
+                                description: AuthorizedKey is one line of an authorized_keys
+                                  file.
+                                maxLength: 4096
+                                type: string
+                                x-kubernetes-validations:
+                                - message: 'give one public key on one line, as in
+                                    a .pub file: ssh-ed25519 AAAA... comment'
+                                  rule: self.matches('(ssh|ecdsa)-') && !self.matches('[\\r\\n].')
+                              maxItems: 16
+                              type: array
+                              x-kubernetes-list-type: atomic
+                            sudo:
+                              description: Lets the user run any command with sudo,
+                                without a password. Turning it off takes that back.
+                              type: boolean
+                            system:
+                              description: Makes a new account a system account.
+                              type: boolean
+                            uid:
+                              description: 'The numeric id. Default: the next free
+                                one.'
+                              format: int32
+                              maximum: 2147483647
+                              minimum: 0
+                              type: integer
+                          required:
+                          - name
+                          type: object
+                        watch:
+                          description: 'The earlier steps whose changes trigger this
+                            one. Default: all of them. An empty list: none.'
+                          items:
+                            maxLength: 63
+                            type: string
+                          maxItems: 32
+                          type: array
+                          x-kubernetes-list-type: atomic
+                        workingDir:
+                          description: 'Where a run step starts. Default: its user''s
+                            home.'
+                          maxLength: 1024
+                          type: string
+                          x-kubernetes-validations:
+                          - message: use an absolute path, such as /srv/app
+                            rule: self.startsWith('/')
+                      required:
+                      - name
+                      type: object
+                      x-kubernetes-validations:
+                      - message: give each step exactly one of run, packages, file,
+                          user, git, service and reboot
+                        rule: '[has(self.run), has(self.packages), has(self.file),
+                          has(self.user), has(self.git), has(self.service), has(self.reboot)].exists_one(set,
+                          set)'
+                      - message: runAs is for run and git steps; for a file, set file.owner
+                        rule: '!has(self.runAs) || has(self.run) || has(self.git)'
+                      - message: 'workingDir is for run steps: remove it'
+                        rule: '!has(self.workingDir) || has(self.run)'
+                      - message: watch is for run, service and reboot steps; the other
+                          kinds act whenever the guest differs from them
+                        rule: '!has(self.watch) || has(self.run) || has(self.service)
+                          || has(self.reboot)'
+                    maxItems: 32
+                    minItems: 1
+                    type: array
+                    x-kubernetes-list-type: atomic
+                    x-kubernetes-validations:
+                    - message: 'two steps have the same name: give each its own'
+                      rule: self.all(s, self.exists_one(t, t.name == s.name))
+                    - message: 'a job runs each step once and is never resumed, so
+                        it has no reboot and no watch: move that step to the recipe'
+                      rule: self.all(s, !has(s.reboot) && !has(s.watch))
+                  timeout:
+                    description: |-
+                      How long the steps may take in all. finally then gets as long again, and at least 10m. Default: no limit;
+                      readiness.timeout does not cover a job.
+                    maxLength: 20
+                    type: string
+                    x-kubernetes-validations:
+                    - message: write a duration of at least 1s with the units s, m
+                        and h, such as 90s, 10m or 1h30m (a day is 24h)
+                      rule: self.matches('^([0-9]{1,5}([.][0-9]{1,3})?(s|m|h))+$')
+                        && duration(self) >= duration('1s')
+                required:
+                - steps
+                type: object
               lifetime:
                 description: 'When the Sandbox ends by itself. Default: never.'
                 properties:
+                  idleTimeout:
+                    description: |-
+                      How long the guest may be idle: with no command, copy, forward or connection to port 22, and no step running.
+                      Traffic to network.ports is not activity. It needs the Managed agent. Default: for ever.
+                    maxLength: 20
+                    type: string
+                    x-kubernetes-validations:
+                    - message: write a duration of at least 1s with the units s, m
+                        and h, such as 90s, 10m or 1h30m (a day is 24h)
+                      rule: self.matches('^([0-9]{1,5}([.][0-9]{1,3})?(s|m|h))+$')
+                        && duration(self) >= duration('1s')
                   onExpiry:
                     description: |-
-                      Stop (the default) halts the VM and keeps the Sandbox. Delete removes the Sandbox, which a GitOps tool would
-                      then create again.
+                      What happens at the first of those three. Stop (the default) halts the VM and keeps the Sandbox. Delete removes
+                      the Sandbox, which a GitOps tool would then create again.
                     enum:
                     - Stop
                     - Delete
@@ -128,6 +1060,16 @@ spec:
                     description: |-
                       How long the Sandbox lives, from its creation or from the last change of powerState from Stopped to Running.
                       Raising it, or that change, revives an expired Sandbox.
+                    maxLength: 20
+                    type: string
+                    x-kubernetes-validations:
+                    - message: write a duration of at least 1s with the units s, m
+                        and h, such as 90s, 10m or 1h30m (a day is 24h)
+                      rule: self.matches('^([0-9]{1,5}([.][0-9]{1,3})?(s|m|h))+$')
+                        && duration(self) >= duration('1s')
+                  ttlAfterFinished:
+                    description: 'How long a Sandbox with a job lives once that has
+                      ended, or once it has since been started. Default: 10m.'
                     maxLength: 20
                     type: string
                     x-kubernetes-validations:
@@ -1654,8 +2596,8 @@ spec:
                     (has(self.scriptFrom) ? 1 : 0) <= 1'
               revision:
                 description: |-
-                  Any text. Changing it reads the template, ConfigMaps and Secrets again, and resumes a failed recipe. A Pinned
-                  Sandbox then follows them for 30 s, so that one commit may reach the cluster in any order.
+                  Any text. Changing it reads the template, ConfigMaps and Secrets again, resumes a failed recipe, and runs
+                  a job again. A Pinned Sandbox then follows its sources for 30 s, so that one commit may reach the cluster in any order.
                 maxLength: 253
                 type: string
               rollout:
@@ -1810,7 +2752,7 @@ spec:
               conditions:
                 description: |-
                   Ready, Settled, Bootstrapped, MachineRunning and AgentConnected, and while they are true Reconciling, Stalled,
-                  RestartRequired and Outdated.
+                  RestartRequired, Outdated, Complete and Failed.
                 items:
                   description: Condition contains details for one aspect of the current
                     state of this API Resource.
@@ -1870,7 +2812,13 @@ spec:
                 - type
                 x-kubernetes-list-type: map
               expiresAt:
-                description: When lifetime.ttl ends.
+                description: When the Sandbox expires, or expired. An expiry for idleness
+                  is not known beforehand.
+                format: date-time
+                type: string
+              idleAt:
+                description: When the guest was found to have been idle for lifetime.idleTimeout.
+                  A stop clears it.
                 format: date-time
                 type: string
               image:
@@ -1912,6 +2860,81 @@ spec:
                 description: 'The address of the VM''s pod: its IPv4 address, if it
                   has one.'
                 type: string
+              job:
+                description: The attempt at spec.job.
+                properties:
+                  exitCode:
+                    description: 0 once it is Complete, or the exit code of the step
+                      that failed. Absent after a timeout or an interruption.
+                    format: int32
+                    type: integer
+                  finishedAt:
+                    description: When Sandbar learnt of its end.
+                    format: date-time
+                    type: string
+                  message:
+                    description: How it ended. After a failure it has the step and
+                      its last output.
+                    type: string
+                  outputs:
+                    additionalProperties:
+                      type: string
+                    description: 'What the steps wrote to $SANDBAR_OUTPUT: at most
+                      4 KiB in all, with Secret values redacted.'
+                    type: object
+                  reason:
+                    description: 'Why it failed: JobFailed, JobTimeout or JobInterrupted.'
+                    type: string
+                  specHash:
+                    description: A hash of the job and the revision that this attempt
+                      is for.
+                    type: string
+                  startedAt:
+                    description: When the attempt was recorded, just before the guest
+                      was asked to run it.
+                    format: date-time
+                    type: string
+                  state:
+                    description: Pending, Running, Complete or Failed.
+                    type: string
+                  step:
+                    description: The first step that failed, timed out or was interrupted.
+                    type: string
+                  steps:
+                    description: The steps, with run 2, and those of finally, with
+                      run 3.
+                    items:
+                      description: StepStatus is the state of one step.
+                      properties:
+                        changed:
+                          description: Whether it changed the guest.
+                          type: boolean
+                        duration:
+                          description: How long it took, once it has ended.
+                          type: string
+                        name:
+                          description: The step's name.
+                          type: string
+                        run:
+                          description: 0 for a step of the template, 1 for one of
+                            the Sandbox, 2 for one of a job and 3 for one of its finally.
+                          format: int32
+                          type: integer
+                        state:
+                          description: Pending, Running, Succeeded, Skipped (by a
+                            guard) or Failed.
+                          type: string
+                      required:
+                      - name
+                      - run
+                      - state
+                      type: object
+                    type: array
+                    x-kubernetes-list-type: atomic
+                required:
+                - specHash
+                - state
+                type: object
               lastTermination:
                 description: Why the last instance ended, if its pod was evicted or
                   failed. A stop clears it.
@@ -2009,7 +3032,7 @@ spec:
                       type: string
                     run:
                       description: 0 for a step of the template, 1 for one of the
-                        Sandbox.
+                        Sandbox, 2 for one of a job and 3 for one of its finally.
                       format: int32
                       type: integer
                     state:

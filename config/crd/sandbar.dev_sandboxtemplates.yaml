@@ -80,10 +80,21 @@ spec:
               lifetime:
                 description: 'When the Sandbox ends by itself. Default: never.'
                 properties:
+                  idleTimeout:
+                    description: |-
+                      How long the guest may be idle: with no command, copy, forward or connection to port 22, and no step running.
+                      Traffic to network.ports is not activity. It needs the Managed agent. Default: for ever.
+                    maxLength: 20
+                    type: string
+                    x-kubernetes-validations:
+                    - message: write a duration of at least 1s with the units s, m
+                        and h, such as 90s, 10m or 1h30m (a day is 24h)
+                      rule: self.matches('^([0-9]{1,5}([.][0-9]{1,3})?(s|m|h))+$')
+                        && duration(self) >= duration('1s')
                   onExpiry:
                     description: |-
-                      Stop (the default) halts the VM and keeps the Sandbox. Delete removes the Sandbox, which a GitOps tool would
-                      then create again.
+                      What happens at the first of those three. Stop (the default) halts the VM and keeps the Sandbox. Delete removes
+                      the Sandbox, which a GitOps tool would then create again.
                     enum:
                     - Stop
                     - Delete
@@ -92,6 +103,16 @@ spec:
                     description: |-
                       How long the Sandbox lives, from its creation or from the last change of powerState from Stopped to Running.
                       Raising it, or that change, revives an expired Sandbox.
+                    maxLength: 20
+                    type: string
+                    x-kubernetes-validations:
+                    - message: write a duration of at least 1s with the units s, m
+                        and h, such as 90s, 10m or 1h30m (a day is 24h)
+                      rule: self.matches('^([0-9]{1,5}([.][0-9]{1,3})?(s|m|h))+$')
+                        && duration(self) >= duration('1s')
+                  ttlAfterFinished:
+                    description: 'How long a Sandbox with a job lives once that has
+                      ended, or once it has since been started. Default: 10m.'
                     maxLength: 20
                     type: string
                     x-kubernetes-validations:

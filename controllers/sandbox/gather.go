@@ -13,6 +13,7 @@ import (
 	"sandbar.dev/sandbar/controllers/shared"
 	virtv1 "sandbar.dev/sandbar/internal/kubevirt"
 	"sandbar.dev/sandbar/internal/plan"
+	"sandbar.dev/sandbar/internal/problem"
 )
 
 // gather reads what the snapshot so far says that it needs.
@@ -46,6 +47,12 @@ func (r *Reconciler) gather(ctx context.Context, sandbox *v1alpha1.Sandbox, memo
 	}
 	if vm := s.Machine(); vm.Name != "" {
 		s.Objects = r.manager.Objects(ctx, vm, memory.Written, s.IsNew())
+	}
+	if s.NeedsLiveInstance() {
+		live := shared.Get[virtv1.VirtualMachineInstance](ctx, r.manager.Live, s.Bound().Key())
+		if live.Problem != nil || live.Object != nil && (s.Objects.Instance == nil || live.Object.ResourceVersion != s.Objects.Instance.ResourceVersion) {
+			s.Objects.VM = plan.Read[virtv1.VirtualMachine]{Problem: cmp.Or(live.Problem, problem.Stale("the manager has yet to hear of a change of the VM's instance"))}
+		}
 	}
 	if s.NeedsLatest() {
 		s.Latest = shared.Get[v1alpha1.Sandbox](ctx, r.manager.Live, client.ObjectKeyFromObject(sandbox))
@@ -129,7 +136,7 @@ func (r *Reconciler) offers(ctx context.Context, sandbox *v1alpha1.Sandbox) (off
 
 func (r *Reconciler) reserveSpare(ctx context.Context, s *plan.Sandbox) {
 	for _, offer := range s.Offers {
-		if name := r.manager.Spares.Reserve(types.NamespacedName{Namespace: s.Object.Namespace, Name: offer.Pool}, s.Sources.TemplateHash, s.NeedsProbes()); name != "" {
+		if name := r.manager.Spares.Reserve(types.NamespacedName{Namespace: s.Object.Namespace, Name: offer.Pool}, s.Sources.TemplateHash, s.NeedsCurrentAgent()); name != "" {
 			s.Reserved = plan.Reservation{Pool: offer.Pool, Name: name}
 			s.Spare = r.manager.LiveSecret(ctx, types.NamespacedName{Namespace: s.Object.Namespace, Name: name})
 			return

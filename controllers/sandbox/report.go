@@ -24,7 +24,10 @@ func (r *Reconciler) report(ctx context.Context, snapshot plan.Sandbox, planned 
 	var written plan.Result
 	r.manager.Apply(ctx, &written, report.Status...)
 	after.Memory = report.Memory
-	news, memory := after.After(written).News(snapshot.Object.Status, result)
+	if after = after.After(written); written.Secret != nil { // a job starts at once
+		r.poll(after, written)
+	}
+	news, memory := after.News(snapshot.Object.Status, result)
 	r.memories.Set(client.ObjectKeyFromObject(snapshot.Object), memory)
 	r.manager.Record(ctx, snapshot.Object, news.Events...)
 	measure(news)

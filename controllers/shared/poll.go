@@ -29,27 +29,40 @@ func (m *Manager) Poll(vm plan.Machine, written *plan.Secret, wake func()) statu
 		Address:  guest.Address{Namespace: key.Namespace, Name: key.Name, Pod: state.Pod, IP: state.IP},
 		Instance: vm.Instance.UID, Mode: goal.Mode, Credentials: vm.Secret.Credentials,
 		SSH: goal.WaitsForSSH(), Delivery: goal.Delivery, Wake: wake,
-		Silence: goal.UnreachableAfter, HasUserData: goal.HasUserData, Overdue: vm.Overdue,
+		Silence: goal.UnreachableAfter, HasUserData: goal.HasUserData, Overdue: vm.Overdue, IdleTimeout: goal.IdleTimeout,
 	}
 	for _, probe := range goal.Probes {
 		target.Probes = append(target.Probes, probe.Probe)
 	}
+	if !vm.Confined() {
+		return m.Poller.Watch(target)
+	}
+	if attempt := vm.DueAttempt(); attempt != nil {
+		target.Job = &guest.Job{ID: attempt.ID, BootID: attempt.BootID, Script: m.script(key, "job", written, func(content *machine.Content) ([]byte, error) {
+			return content.JobScript(attempt.ID)
+		})}
+	}
 	if vm.Status != nil && vm.Status.Instance != "" { // an edit can come for a thousand at once, and each would hold its Secret
 		written = nil
 	}
-	if vm.Confined() {
-		target.Script = m.script(key, goal.Delivery, written)
-	}
+	delivery := goal.Delivery
+	target.Script = m.script(key, "recipe", written, func(content *machine.Content) ([]byte, error) {
+		// A later script may not start before the network policy that goes with it is in place.
+		if content.Applied.Delivery != delivery {
+			return nil, errors.New("it holds a later recipe by now")
+		}
+		return content.Script()
+	})
 	return m.Poller.Watch(target)
 }
 
-// script returns a function that fetches one delivery's script, for the poller to call if the guest needs it.
-func (m *Manager) script(key types.NamespacedName, delivery int64, written *plan.Secret) func(context.Context) ([]byte, error) {
+// script returns a function that fetches one of a Secret's scripts, for the poller to call if the guest needs it.
+func (m *Manager) script(key types.NamespacedName, what string, written *plan.Secret, pick func(*machine.Content) ([]byte, error)) func(context.Context) ([]byte, error) {
 	return func(ctx context.Context) ([]byte, error) {
 		logger := log.FromContext(ctx, "namespace", key.Namespace)
-		logger.Info("send the recipe to the guest", "object", key.Name)
+		logger.Info("send the "+what+" to the guest", "object", key.Name)
 		if written != nil {
-			return written.Content.Script()
+			return pick(written.Content)
 		}
 		read := Get[corev1.Secret](log.IntoContext(ctx, logger), m.Live, key)
 		if read.Problem != nil {
@@ -61,10 +74,6 @@ func (m *Manager) script(key types.NamespacedName, delivery int64, written *plan
 		if err != nil {
 			return nil, err
 		}
-		// A later script may not start before the network policy that goes with it is in place.
-		if content.Applied.Delivery != delivery {
-			return nil, errors.New("it holds a later recipe by now")
-		}
-		return content.Script()
+		return pick(content)
 	}
 }

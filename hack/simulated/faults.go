@@ -22,8 +22,9 @@ type Host struct {
 	Fault Fault
 	// Dropped is set once cloud-init has left out a part of the user-data.
 	Dropped bool
-	// Probes last until the next boot.
+	// Probes and Job last until the next boot.
 	Probes []agent.Probe
+	Job    *agent.Job
 }
 
 // HoldsScripts reports whether a script has to wait before it begins.
@@ -31,7 +32,7 @@ func (h Host) HoldsScripts() bool { return h.Fault == LateReboot || h.Fault == L
 
 // Complete adds its part to a status that has the journal. A probe that is due has its result at once.
 func (h Host) Complete(status agent.Status) agent.Status {
-	status.Features, status.ShutdownPending = []string{agent.FeatureProbes}, h.Fault == LateReboot
+	status.Features, status.ShutdownPending, status.Job = []string{agent.FeatureProbes, agent.FeatureJobs}, h.Fault == LateReboot, h.Job
 	if h.Dropped {
 		status.CloudInit.Failures = []agent.CloudInitFailure{{Summary: "cloud-init dropped a part of the user-data", Dropped: true}}
 	}

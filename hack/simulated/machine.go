@@ -129,7 +129,7 @@ func (g *Guest) cutConnections() {
 
 func (g *Guest) reboot() {
 	g.cutConnections()
-	g.bootID, g.host.Probes = rand.Text(), nil
+	g.bootID, g.host.Probes, g.host.Job = rand.Text(), nil, nil
 }
 
 // Dial implements guests.Guest.

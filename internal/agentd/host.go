@@ -38,6 +38,7 @@ type Host struct {
 	root      string
 	cloudInit cloudInitRecord
 	prober    prober
+	jobs      jobs
 	// memoryKillsAtStart is not 0 in a container, which sees its host's.
 	memoryKillsAtStart int64
 }
@@ -47,6 +48,7 @@ func NewHost(root string) *Host {
 	h := &Host{root: root}
 	h.memoryKillsAtStart = h.memoryKills()
 	h.prober.restore(h)
+	h.jobs.restore(h)
 	return h
 }
 
@@ -79,7 +81,8 @@ func (h *Host) Observe() agent.Status {
 	}
 	status.Readiness = h.readiness()
 	status.ShutdownPending = status.CloudInit.Done && h.shutdownPending(powerState, status.Recipe)
-	status.Features, status.Probes = []string{agent.FeatureProbes}, h.prober.follow(status)
+	status.Features, status.Probes = []string{agent.FeatureProbes, agent.FeatureJobs}, h.prober.follow(status)
+	status.Job = h.job()
 	status.Hostname, _ = os.Hostname()
 	status.AgentVersion = version.Version
 	cloudInitRan := status.CloudInit.Done && len(status.CloudInit.Errors) == 0
@@ -99,8 +102,13 @@ func (h *Host) hasUnmountedVolume() bool {
 	})
 }
 
-// Start implements Guest. The script is put in memory first, so that it can report a full disk by itself.
+// Start implements Guest.
 func (h *Host) Start(ctx context.Context, script io.Reader) error {
+	return h.withScript(script, func(path string) error { return detach(ctx, path) })
+}
+
+// withScript puts a script in memory, so that it can report a full disk by itself.
+func (h *Host) withScript(script io.Reader, use func(path string) error) error {
 	if err := os.MkdirAll(h.path(runDir), 0o755); err != nil {
 		return err
 	}
@@ -113,12 +121,15 @@ func (h *Host) Start(ctx context.Context, script io.Reader) error {
 	if err = errors.Join(err, file.Close()); err != nil {
 		return fmt.Errorf("cannot save the script: %w", err)
 	}
+	return use(file.Name())
+}
 
+func detach(ctx context.Context, path string) error {
 	// A client that leaves must not cut the hand-over in half.
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), startTimeout)
 	defer cancel()
 	// The agent is shielded from the OOM killer, and the recipe must not inherit that.
-	start := exec.CommandContext(ctx, "sh", "-c", `echo 0 >/proc/self/oom_score_adj; exec sh "$0" --detach`, file.Name())
+	start := exec.CommandContext(ctx, "sh", "-c", `echo 0 >/proc/self/oom_score_adj; exec sh "$0" --detach`, path)
 	start.WaitDelay = time.Second
 	if output, err := start.CombinedOutput(); err != nil {
 		return fmt.Errorf("the script did not start (%w): %s", err, bytes.TrimSpace(output))

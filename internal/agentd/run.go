@@ -31,7 +31,7 @@ func Run(ctx context.Context) error {
 	server := NewServer(host)
 	routes := server.Routes()
 	access.Register(routes)
-	secure, err := secureServer(routes)
+	secure, err := secureServer(server.CountingSessions(routes))
 	if err != nil {
 		return err
 	}
@@ -44,6 +44,7 @@ func Run(ctx context.Context) error {
 		}
 	}()
 	go servePlain(ctx, server)
+	go host.watchSSH(ctx, func() { server.activity.note(0) })
 
 	select {
 	case err := <-failed:

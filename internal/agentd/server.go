@@ -9,6 +9,7 @@ import (
 	"io"
 	"net/http"
 	"slices"
+	"strconv"
 	"sync"
 	"time"
 
@@ -27,18 +28,21 @@ const (
 
 // Guest is the machine that a Server speaks for.
 type Guest interface {
-	// Observe reads the status afresh. The Server fills in Version, Stopping and the uptime.
+	// Observe reads the status afresh. The Server fills in Version, Stopping, the uptime and IdleMS.
 	Observe() agent.Status
 	// Start hands over a recipe's script, and returns once it is accepted.
 	Start(ctx context.Context, script io.Reader) error
+	// StartJob hands over a job's script, unless it has had this id or a higher one in this boot.
+	StartJob(ctx context.Context, id int64, script io.Reader) error
 	// SetProbes replaces the probes.
 	SetProbes(probes []agent.Probe)
 }
 
 // Server answers the routes that decide readiness. It keeps no copy of the guest's state, so no reply is stale.
 type Server struct {
-	guest   Guest
-	started time.Time
+	guest    Guest
+	started  time.Time
+	activity activity
 
 	mu       sync.Mutex
 	changed  chan struct{}
@@ -47,7 +51,7 @@ type Server struct {
 
 // NewServer returns a Server for guest.
 func NewServer(guest Guest) *Server {
-	return &Server{guest: guest, started: time.Now(), changed: make(chan struct{})}
+	return &Server{guest: guest, started: time.Now(), activity: activity{last: time.Now()}, changed: make(chan struct{})}
 }
 
 // Changed tells the long polls that the guest may have changed.
@@ -87,6 +91,7 @@ func (s *Server) Routes() *http.ServeMux {
 	mux := s.PlainRoutes()
 	mux.HandleFunc("GET /v1/status", s.serveStatus)
 	mux.HandleFunc("PUT /v1/recipe", s.serveRecipe)
+	mux.HandleFunc("PUT /v1/job", s.serveJob)
 	mux.HandleFunc("PUT /v1/probes", s.serveProbes)
 	return mux
 }
@@ -101,7 +106,7 @@ func (s *Server) observe() (agent.Status, <-chan struct{}) {
 	digest := sha256.New()
 	_ = json.NewEncoder(digest).Encode(status) // a hash takes every write
 	status.Version = hex.EncodeToString(digest.Sum(nil)[:8])
-	status.AgentUptimeSec = int64(time.Since(s.started).Seconds())
+	status.AgentUptimeSec, status.IdleMS = int64(time.Since(s.started).Seconds()), s.activity.idleFor(status).Milliseconds()
 	return status, changed
 }
 
@@ -158,7 +163,8 @@ func (s *Server) serveStatus(w http.ResponseWriter, r *http.Request) {
 
 func busy(status agent.Status) bool {
 	recipe := status.Recipe
-	return status.ShutdownPending || recipe != nil && (recipe.State == agent.StateRunning || recipe.Accepted > recipe.Delivery)
+	return status.ShutdownPending || status.Job != nil && status.Job.State == agent.StateRunning ||
+		recipe != nil && (recipe.State == agent.StateRunning || recipe.Accepted > recipe.Delivery)
 }
 
 func (s *Server) serveRecipe(w http.ResponseWriter, r *http.Request) {
@@ -167,6 +173,24 @@ func (s *Server) serveRecipe(w http.ResponseWriter, r *http.Request) {
 		return
 	}
 	s.Changed()
+	w.WriteHeader(http.StatusNoContent)
+}
+
+func (s *Server) serveJob(w http.ResponseWriter, r *http.Request) {
+	id, err := strconv.ParseInt(r.URL.Query().Get("id"), 10, 64)
+	if err != nil || id < 1 {
+		http.Error(w, "id must be a number from 1 up", http.StatusBadRequest)
+		return
+	}
+	if r.URL.Query().Get("boot") != s.guest.Observe().BootID {
+		http.Error(w, "the job is for another boot", http.StatusConflict)
+		return
+	}
+	defer s.Changed()
+	if err := s.guest.StartJob(r.Context(), id, http.MaxBytesReader(w, r.Body, agent.MaxScript)); err != nil {
+		http.Error(w, err.Error(), http.StatusInternalServerError)
+		return
+	}
 	w.WriteHeader(http.StatusNoContent)
 }
 

@@ -87,18 +87,22 @@ func (w *watch) pollAgent(ask poll) {
 			continue
 		}
 		live.answered()
-		last, wait = reply, cmp.Or(w.believe(&settler, reply), onBeat(timing.longPoll, time.Now()))
+		last, wait = reply, w.believe(&settler, reply, onBeat(timing.longPoll, time.Now()))
 	}
 }
 
-// believe publishes a reply, or returns how soon to ask again because it is half-written.
-func (w *watch) believe(settler *settler, reply *agent.Status) time.Duration {
+// believe publishes a reply unless it is half-written, and returns how long the next poll may wait, which is at most longest.
+func (w *watch) believe(settler *settler, reply *agent.Status, longest time.Duration) time.Duration {
 	settled, again := settler.settle(*reply, time.Now())
-	if again == 0 {
-		settled.Version, settled.AgentUptimeSec = "", 0
-		w.publish(func(r *status.Guest) { r.Agent, r.Trouble, r.Status, r.LastWords = status.Up, "", settled, nil })
+	if again > 0 {
+		return again
 	}
-	return again
+	settled.Version, settled.AgentUptimeSec, settled.IdleMS = "", 0, 0
+	idleFor, left := IdleFor(reply, w.current().IdleTimeout)
+	w.publish(func(r *status.Guest) {
+		r.Agent, r.Trouble, r.Status, r.LastWords, r.IdleFor = status.Up, "", settled, nil, idleFor
+	})
+	return min(cmp.Or(left, longest), longest)
 }
 
 // onBeat shortens a wait to end on one of a few moments that all guests share. At rest, waking up costs the manager

@@ -41,7 +41,7 @@ func (w *watch) deliverIfNeeded() {
 }
 
 func (w *watch) deliver(target Target) {
-	failure := w.send(target)
+	failure := w.send(target.Script, w.client.Deliver)
 	w.publish(func(r *status.Guest) {
 		w.delivering = false
 		if w.target.Delivery == target.Delivery {
@@ -60,18 +60,18 @@ func (w *watch) deliver(target Target) {
 }
 
 // send returns why it failed, or "".
-func (w *watch) send(target Target) string {
+func (w *watch) send(fetch func(context.Context) ([]byte, error), hand func(context.Context, []byte) error) string {
 	w.poller.delivering <- struct{}{}
 	endTurn := sync.OnceFunc(func() { <-w.poller.delivering })
 	defer endTurn()
 	defer time.AfterFunc(deliveryTurn, endTurn).Stop()
 	ctx, cancel := context.WithTimeout(w.ctx, deliveryTimeout)
 	defer cancel()
-	script, err := target.Script(ctx)
+	script, err := fetch(ctx)
 	if err != nil {
 		return "cannot read the script from the VM's Secret: " + err.Error()
 	}
-	switch err := w.client.Deliver(ctx, script); {
+	switch err := hand(ctx, script); {
 	case err == nil:
 		return ""
 	case errors.As(err, new(*agent.ReplyError)):

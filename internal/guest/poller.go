@@ -25,6 +25,10 @@ type Target struct {
 	Delivery int64
 	// Script fetches that script. While it is nil, none is sent.
 	Script func(context.Context) ([]byte, error)
+	// Job is the attempt that the guest should have been given, if there is one.
+	Job *Job
+	// IdleTimeout is 0 when idleness does not matter.
+	IdleTimeout time.Duration
 	// Probes are those that the agent should run.
 	Probes []agent.Probe
 	// Silence is how long the guest may fail to answer before it is Down.

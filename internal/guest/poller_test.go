@@ -383,3 +383,5 @@ func TestReadyDropsTheWordsOfTheLastStep(t *testing.T) {
 		}
 	}
 }
+
+func (*memoryGuest) StartJob(context.Context, int64, io.Reader) error { return errors.ErrUnsupported }

@@ -33,6 +33,7 @@ type watch struct {
 	// justSent is the delivery that was sent a moment ago.
 	justSent       int64
 	sendingProbes  bool
+	startingJob    bool
 	readingConsole bool
 	// wakeConsole ends the pause between two reads of the console.
 	wakeConsole context.CancelFunc
@@ -99,6 +100,7 @@ func (w *watch) act() {
 	if w.ctx.Err() == nil {
 		w.deliverIfNeeded()
 		w.sendProbesIfNeeded()
+		w.startJobIfNeeded()
 		w.readConsoleIfNeeded()
 	}
 }

@@ -11,6 +11,12 @@
 //	end STEP STATE MILLISECONDS CHANGED
 //	error TEXT                       one for each line of the error
 //	result ready|failed|paused       paused: for a shutdown or a later delivery
+//
+// A job has a journal of its own, which does not outlive the boot. Each of its failures ends with a result, and it adds:
+//
+//	exit CODE                        of the step that has just failed, or 0 if that did not end by itself
+//	timeout                          the job's timeout ended the steps
+//	finished ready|failed            once finally has ended too
 package journal
 
 import (
@@ -26,6 +32,7 @@ const (
 	stateDir = "var/lib/sandbar/recipe"
 	runDir   = "run/sandbar/recipe"
 	logDir   = "var/log/sandbar"
+	jobDir   = "run/sandbar/job"
 )
 
 // FirstLine starts every journal and names its format.
@@ -46,10 +53,10 @@ func RunnerPath(root, machine string, number int64) string {
 // LogPath is where the output of the step with this id is.
 func LogPath(root, id string) string { return filepath.Join(root, logDir, id+".log") }
 
-// WatchDirs are the directories in which a change can alter what Read returns. A watcher may create them, with mode
+// WatchDirs are the directories in which a change can alter what Read or ReadJob returns. A watcher may create them, with mode
 // 0700. A runner that is killed changes no file, so a watcher must also read at intervals.
 func WatchDirs(root string) []string {
-	return []string{filepath.Join(root, stateDir), filepath.Join(root, runDir)}
+	return []string{filepath.Join(root, stateDir), filepath.Join(root, runDir), filepath.Join(root, jobDir)}
 }
 
 // StepLine is the line that announces a step.

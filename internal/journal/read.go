@@ -31,17 +31,17 @@ type Log struct {
 	Path string
 }
 
-// Logs returns the logs of the steps that Read returns, in order.
-func Logs(root string) ([]Log, error) {
+// Logs returns the logs of the steps that Read returns, in order, and then those of the last job of this boot.
+func Logs(root string) (logs []Log, err error) {
 	recipe, ids, err := read(root)
-	if recipe == nil {
-		return nil, err
-	}
-	logs := make([]Log, len(ids))
 	for i, id := range ids {
-		logs[i] = Log{Step: recipe.Steps[i], Path: LogPath(root, id)}
+		logs = append(logs, Log{Step: recipe.Steps[i], Path: LogPath(root, id)})
 	}
-	return logs, nil
+	job, noJob := readJobJournal(root)
+	for i, id := range job.ids {
+		logs = append(logs, Log{Step: job.steps[i], Path: LogPath(root, id)})
+	}
+	return logs, errors.Join(err, noJob)
 }
 
 func read(root string) (*agent.Recipe, []string, error) {

@@ -53,7 +53,9 @@ type Request struct {
 const boothookGrowth = 32 << 10
 
 // Redacted returns every text that is hidden in what the guest says.
-func (a *Applied) Redacted() []string { return slices.Concat(a.Secrets, a.BootSecrets) }
+func (a *Applied) Redacted() []string {
+	return slices.Concat(a.Secrets, a.BootSecrets, ptr.Deref(a.Job, AppliedJob{}).Secrets)
+}
 
 // HasCurrentBoothook reports whether the guest would replace an earlier release's agent when it boots.
 func (a *Applied) HasCurrentBoothook() bool { return a.Boothook == cloudinit.BoothookDigest }
@@ -61,7 +63,7 @@ func (a *Applied) HasCurrentBoothook() bool { return a.Boothook == cloudinit.Boo
 // Current reports whether the Secret already holds all that it should for sandbox.
 func (a *Applied) Current(sandbox *v1alpha1.Sandbox) bool {
 	spec := a.Spec(sandbox)
-	return a.Sandbox == sandbox.UID && a.HasInputsOf(sandbox) && !a.immutablesEdited(sandbox) &&
+	return a.Sandbox == sandbox.UID && a.HasInputsOf(sandbox) && a.HasJobOf(sandbox) && !a.immutablesEdited(sandbox) &&
 		a.Volumes == digest(guestVolumes(spec)) && a.PullSecret == spec.Machine.ImagePullSecret
 }
 
@@ -110,6 +112,9 @@ func (r Request) Spec() resolve.Spec {
 func (r Request) References() resolve.References {
 	spec := r.Spec()
 	references := r.userDataReferences(spec)
+	if r.rendersJob() {
+		references = append(references, spec.JobReferences(r.Sandbox.Spec.Job)...)
+	}
 	if r.logsIn(spec) {
 		references = append(references, spec.ImportReferences()...)
 	}
@@ -149,6 +154,9 @@ func (r Request) Build(values resolve.Values) (*Content, error) {
 		if err := r.render(spec, values, &content.Applied, &document); err != nil {
 			return nil, err
 		}
+	}
+	if err := r.renderJob(spec, values, content); err != nil {
+		return nil, err
 	}
 	if r.logsIn(spec) {
 		login, err := spec.ImportLogin(values)
@@ -274,9 +282,12 @@ func (r Request) seal(content *Content) error {
 	for _, value := range content.Data {
 		size += len(value)
 	}
+	if r.Sandbox.Spec.Job != nil {
+		size += maxAttempt - len(content.Data[keyAttempt])
+	}
 	if size > corev1.MaxSecretSize {
 		return resolve.ClassOf(len(r.References()) > 0).New(v1alpha1.ReasonUserDataTooBig,
-			"Sandbox %s: its user-data (%d bytes), network data, template and the Secret values to redact come to %d bytes, "+
+			"Sandbox %s: its user-data (%d bytes), network data, template, job and the Secret values to redact come to %d bytes, "+
 				"over a Secret's limit of %d: download large files with file.url", r.Sandbox.Name, len(content.UserData()), size, corev1.MaxSecretSize)
 	}
 	return nil

@@ -13,9 +13,6 @@ import (
 	"sandbar.dev/sandbar/internal/resolve"
 )
 
-// OwnRun is the index of the Sandbox's recipe, which follows the template's.
-const OwnRun = 1
-
 // maxFormerSecrets bounds the bytes of replaced values that are still redacted.
 const maxFormerSecrets = 16 << 10
 
@@ -65,7 +62,7 @@ func (r Request) withDependencies(runs []recipe.Run, applied *Applied) (_ []reci
 	wanted, hosts := ptr.Deref(r.Dependencies, Dependencies{}), map[string]string{}
 	maps.Copy(hosts, wanted.Addresses)
 	applied.Dependencies = &Dependencies{Addresses: wanted.Addresses, Held: wanted.Held}
-	if last := len(runs) - 1; wanted.Held && last >= 0 && runs[last].Index == OwnRun {
+	if last := len(runs) - 1; wanted.Held && last >= 0 && runs[last].Index == v1alpha1.RunSandbox {
 		for _, step := range runs[last].Steps {
 			applied.Dependencies.HeldSteps = append(applied.Dependencies.HeldSteps, step.Name)
 		}

@@ -145,7 +145,8 @@ func (a *Applied) liveDifferences(built, wanted resolve.Spec, recipe string) (li
 	live := resolve.KeepImmutable(v1alpha1.Blueprint{Machine: &built.Machine}, v1alpha1.Blueprint{Machine: &wanted.Machine})
 	compare(&list, "machine", NeedsSpec, built.Machine, *live.Machine)
 	compare(&list, "network", NeedsSpec, built.Network, wanted.Network)
-	compare(&list, "lifetime", NeedsSpec, fmt.Sprint(built.TTL, built.OnExpiry), fmt.Sprint(wanted.TTL, wanted.OnExpiry))
+	compare(&list, "lifetime", NeedsSpec,
+		fmt.Sprint(built.TTL, built.TTLAfterFinished, built.IdleTimeout, built.OnExpiry), fmt.Sprint(wanted.TTL, wanted.TTLAfterFinished, wanted.IdleTimeout, wanted.OnExpiry))
 	compare(&list, "updates", NeedsSpec, fmt.Sprint(built.Follows, built.Replace), fmt.Sprint(wanted.Follows, wanted.Replace))
 	return list
 }

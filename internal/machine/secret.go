@@ -58,6 +58,8 @@ type Applied struct {
 	FollowsUntil time.Time `json:"followsUntil,omitzero"`
 	// Dependencies is nil until the Sandbox has had any.
 	Dependencies *Dependencies `json:"dependencies,omitempty"`
+	// Job is nil until the Sandbox has had one.
+	Job *AppliedJob `json:"job,omitempty"`
 	// Spare is set when a pool built the VM.
 	Spare *Spare `json:"spare,omitempty"`
 

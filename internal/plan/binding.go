@@ -24,7 +24,7 @@ type Offer struct {
 	// Polled is set once this manager has heard from the pool's spares. TemplateHash is what they were built from.
 	Polled       bool
 	TemplateHash string
-	// OldAgents is set when some of its spares cannot run probes.
+	// OldAgents is set when some of its spares have an agent that lacks a feature.
 	OldAgents bool
 }
 
@@ -214,6 +214,8 @@ func (s Sandbox) keepSecret() (secretAction, *problem.Problem) {
 		return leave, sources.problem
 	case sources.replaces() && !s.Former.IsGone(): // the status can name only one
 		return leave, problem.Waiting.New(v1alpha1.ReasonReplacing, "waiting for VM %s to be gone, before the VM is replaced once more", s.Object.Status.Replaces)
+	case sources.replaces() && s.runsJob(s.Bound()):
+		return leave, problem.Waiting.New(v1alpha1.ReasonReplacing, "the VM is replaced once its job has ended")
 	case sources.replaces():
 		return replace, nil
 	case s.upToDate():
@@ -271,8 +273,8 @@ func (s Sandbox) chooseCold() choice {
 			return choice{problem: problem.Stale("the manager has just started, and is about to hear from the spares of pool %q", offer.Pool)}
 		case s.outdated(offer):
 			c.ColdStartReason = fmt.Sprintf("the spares of pool %q were built before the template, or something that it refers to, changed", offer.Pool)
-		case offer.OldAgents && s.NeedsProbes():
-			c.ColdStartReason = fmt.Sprintf("the spares of pool %q have an agent from before readiness.probes: scale it to 0 and back to renew them", offer.Pool)
+		case offer.OldAgents && s.NeedsCurrentAgent():
+			c.ColdStartReason = fmt.Sprintf("the spares of pool %q have an agent from before readiness.probes, job and lifetime.idleTimeout: scale it to 0 and back to renew them", offer.Pool)
 		}
 	}
 	return c

@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/utils/ptr"
 
@@ -24,9 +25,19 @@ type Dependency struct {
 	Service Read[corev1.Service]
 }
 
-func (d Dependency) says(phase v1alpha1.Phase) bool {
+// says reports whether a condition is True of the dependency's present spec.
+func (d Dependency) says(condition string) bool {
 	sandbox := d.Sandbox
-	return sandbox != nil && sandbox.DeletionTimestamp == nil && sandbox.Status.ObservedGeneration == sandbox.Generation && sandbox.Status.Phase == phase
+	return sandbox != nil && sandbox.DeletionTimestamp == nil && sandbox.Status.ObservedGeneration == sandbox.Generation &&
+		meta.IsStatusConditionTrue(sandbox.Status.Conditions, condition)
+}
+
+// goal is the condition that is waited for.
+func (d Dependency) goal() string {
+	if d.Sandbox != nil && d.Sandbox.Spec.Job != nil {
+		return v1alpha1.ConditionComplete
+	}
+	return v1alpha1.ConditionReady
 }
 
 func (d Dependency) service() *corev1.Service {
@@ -38,7 +49,7 @@ func (d Dependency) service() *corev1.Service {
 
 // NeedsLiveService reports whether a dependency may have a Service that the cache has yet to show.
 func (s Sandbox) NeedsLiveService(d Dependency) bool {
-	if d.service() != nil || !d.says(v1alpha1.PhaseReady) {
+	if d.service() != nil || !d.says(d.goal()) {
 		return false
 	}
 	address, met := s.met(s.ownSecret())[d.Sandbox.Name]
@@ -121,7 +132,7 @@ func (s Sandbox) movedDependencies(applied *machine.Applied) string {
 // blocksEdit returns what an edit that adds a dependency waits for, in a guest that has had its own steps. A script
 // without them would make it forget them.
 func (s Sandbox) blocksEdit(secret *Secret) *problem.Problem {
-	if secret == nil || !slices.ContainsFunc(secret.Applied.Runs, func(run machine.AppliedRun) bool { return run.Index == machine.OwnRun && len(run.Steps) > 0 }) {
+	if secret == nil || !slices.ContainsFunc(secret.Applied.Runs, func(run machine.AppliedRun) bool { return run.Index == v1alpha1.RunSandbox && len(run.Steps) > 0 }) {
 		return nil
 	}
 	if p := s.awaited(secret); p != nil && !s.startsAfresh(secret) {
@@ -145,13 +156,13 @@ func (s Sandbox) awaited(secret *Secret) *problem.Problem {
 		switch d := s.Dependencies[name]; {
 		case d.Sandbox == nil:
 			missing = cmp.Or(missing, problem.Hopeless.New(v1alpha1.ReasonReferenceNotFound, "Sandbox %q, which dependsOn names, does not exist in this namespace: create it", name))
-		case d.says(v1alpha1.PhaseReady):
+		case d.says(d.goal()):
 			waiting = cmp.Or(waiting, d.Service.Problem)
 		default:
 			if cause := s.firstCause(name, map[string]bool{}); cause != "" {
 				return problem.Hopeless.New(v1alpha1.ReasonDependencyFailed, "this Sandbox depends on %s", cause)
 			}
-			waiting = cmp.Or(waiting, problem.Hopeless.New(v1alpha1.ReasonWaitingForDependency, "waiting for Sandbox %q to be Ready", name))
+			waiting = cmp.Or(waiting, problem.Hopeless.New(v1alpha1.ReasonWaitingForDependency, "waiting for Sandbox %q to be %s", name, d.goal()))
 		}
 	}
 	return cmp.Or(missing, waiting)
@@ -189,11 +200,11 @@ func (s Sandbox) firstCause(name string, seen map[string]bool) string {
 		return ""
 	}
 	switch seen[name] = true; {
-	case d.Sandbox.Spec.PowerState == v1alpha1.PowerStopped:
+	case d.Sandbox.Spec.PowerState == v1alpha1.PowerStopped && !d.says(v1alpha1.ConditionFailed) && jobState(d.Sandbox.Status) != v1alpha1.JobComplete:
 		return fmt.Sprintf("%s, and Sandbox %[1]q is Stopped: start it", name)
-	case d.says(v1alpha1.PhaseExpired):
+	case d.Sandbox.Spec.Job == nil && d.says(v1alpha1.ConditionSettled) && d.Sandbox.Status.Phase == v1alpha1.PhaseExpired:
 		return fmt.Sprintf("%s, and Sandbox %[1]q has expired: start it", name)
-	case !d.says(v1alpha1.PhaseFailed):
+	case !d.says(v1alpha1.ConditionStalled):
 		return ""
 	case status.ReadyReason(d.Sandbox.Status) != v1alpha1.ReasonDependencyFailed:
 		return name + ", and " + status.Failure(d.Sandbox)

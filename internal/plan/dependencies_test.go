@@ -10,7 +10,6 @@ import (
 
 	"sandbar.dev/sandbar/agent"
 	"sandbar.dev/sandbar/api/v1alpha1"
-	"sandbar.dev/sandbar/internal/machine"
 )
 
 // beside gives the Sandbox a neighbour with this history, which has the same neighbours so far.
@@ -59,7 +58,7 @@ func TestOwnStepsWaitForDependencies(t *testing.T) {
 	} {
 		l := newLab(t, "job", test.history, reconcile)
 		runs, got := l.Secret.Object.Applied.Runs, says(l.Object.Status.Conditions, v1alpha1.ConditionReady)
-		if held := runs[len(runs)-1].Index != machine.OwnRun; held != test.held || !strings.Contains(got, test.want) || strings.HasPrefix(got, "Ready") != (test.want == "Ready") {
+		if held := runs[len(runs)-1].Index != v1alpha1.RunSandbox; held != test.held || !strings.Contains(got, test.want) || strings.HasPrefix(got, "Ready") != (test.want == "Ready") {
 			t.Errorf("%s:\n got held %t, %s\nwant held %t, %s", name, held, got, test.held, test.want)
 		}
 	}

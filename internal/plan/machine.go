@@ -31,6 +31,8 @@ type Machine struct {
 	// Former is what is left of the VM that this one replaces.
 	Former Former
 
+	// jobHash is that of the spec.
+	jobHash string
 	// dependencies are the Services that the guest may reach besides.
 	dependencies []*corev1.Service
 	// awaitsSecret is set when a write of this plan is what makes the Secret the owner's, or gives it a new template.
@@ -242,7 +244,7 @@ func (m Machine) Goal() status.Goal {
 	goal := status.Goal{
 		Image: m.Spec.Machine.Image, Mode: m.Spec.AgentMode, WaitFor: m.Spec.WaitFor, Timeout: m.Spec.Timeout,
 		HasUserData: m.Spec.HasUserData(), HasSecretUserData: m.Spec.HasSecretUserData(), PersistentRoot: m.Spec.Machine.Disk != nil,
-		UnreachableAfter: m.Spec.UnreachableAfter,
+		UnreachableAfter: m.Spec.UnreachableAfter, IdleTimeout: m.Spec.IdleTimeout,
 	}
 	if m.Secret == nil {
 		return goal
@@ -253,7 +255,7 @@ func (m Machine) Goal() status.Goal {
 	if dependencies := applied.Dependencies; dependencies != nil && dependencies.Held {
 		goal.Held, m.Spec.Probes = true, nil
 		for _, name := range dependencies.HeldSteps {
-			goal.HeldSteps = append(goal.HeldSteps, status.Step{Run: machine.OwnRun, Name: name})
+			goal.HeldSteps = append(goal.HeldSteps, status.Step{Run: v1alpha1.RunSandbox, Name: name})
 		}
 	}
 	for i, probe := range m.Spec.AgentProbes(applied.Delivery) {

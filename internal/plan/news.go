@@ -5,7 +5,6 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/api/meta"
 
 	"sandbar.dev/sandbar/api/v1alpha1"
 	"sandbar.dev/sandbar/internal/status"
@@ -30,14 +29,17 @@ func (s Sandbox) News(before v1alpha1.SandboxStatus, result Result) (News, Sandb
 	var news News
 	memory, next := s.Memory, s.Object.Status
 	if slices.ContainsFunc(result.Done, deletesSandbox) {
-		news.Events = []Event{{corev1.EventTypeNormal, string(v1alpha1.PhaseExpired), "lifetime.ttl has passed, so the Sandbox is deleted"}}
+		news.Events = []Event{{corev1.EventTypeNormal, string(v1alpha1.PhaseExpired), result.Done[0].Because + ", so the Sandbox is deleted"}}
 		return news, memory
 	}
 	m := s.Bound()
-	for _, event := range slices.Concat(diskEvents(before, next, m.Spec.Machine.Disk != nil), outcomeEvents(before, next, m.Halted), warningEvents(before, next)) {
+	for _, event := range slices.Concat(diskEvents(before, next, m.Spec.Machine.Disk != nil), outcomeEvents(before, next, m.Halted), warningEvents(before, next), jobEvents(before, next)) {
 		if eventRate.wait(memory.eventsFull, s.Now) == 0 {
 			news.Events, memory.eventsFull = append(news.Events, event), eventRate.spend(memory.eventsFull, s.Now)
 		}
+	}
+	if jobState(next) == v1alpha1.JobFailed && jobState(before) != v1alpha1.JobFailed {
+		news.Stalled = next.Job.Reason
 	}
 	reason := status.SettledReason(next)
 	if reason == status.SettledReason(before) {
@@ -90,15 +92,14 @@ func diskEvents(before, next v1alpha1.SandboxStatus, persistent bool) (events []
 }
 
 func outcomeEvents(before, next v1alpha1.SandboxStatus, halted bool) []Event {
-	settled := meta.FindStatusCondition(next.Conditions, v1alpha1.ConditionSettled)
 	switch reason := status.SettledReason(next); {
 	case reason == status.SettledReason(before):
 	case next.Phase == v1alpha1.PhaseFailed:
-		return []Event{{corev1.EventTypeWarning, reason, settled.Message}}
+		return []Event{{corev1.EventTypeWarning, reason, status.Headline(next)}}
 	case reason != "":
-		return []Event{{corev1.EventTypeNormal, reason, settled.Message}}
+		return []Event{{corev1.EventTypeNormal, reason, status.Headline(next)}}
 	case before.Phase == v1alpha1.PhaseReady && before.ObservedGeneration == next.ObservedGeneration && before.Update.Count == next.Update.Count && !halted:
-		return []Event{{corev1.EventTypeWarning, "ReadyLost", settled.Message}}
+		return []Event{{corev1.EventTypeWarning, "ReadyLost", status.Headline(next)}}
 	}
 	return nil
 }

@@ -70,7 +70,7 @@ type PoolPlan struct {
 	requeue Requeue
 }
 
-// OldAgents lists the available spares that cannot run probes.
+// OldAgents lists the available spares whose agents lack a feature.
 func (p PoolPlan) OldAgents() []string {
 	return slices.DeleteFunc(p.Available(), func(name string) bool { return !p.memory.spares[name].oldAgent })
 }

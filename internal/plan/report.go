@@ -8,7 +8,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	networkingv1 "k8s.io/api/networking/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
-	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/types"
 
 	"sandbar.dev/sandbar/api/v1alpha1"
@@ -103,7 +102,7 @@ func writesSecret(writes []Write) bool {
 
 // SandboxReport is how a reconcile ends.
 type SandboxReport struct {
-	// Status is the write of the status, if there is one to make.
+	// Status is the write of the status, if there is one to make, after any that records its job.
 	Status  []Write
 	Requeue Requeue
 	Memory  SandboxMemory
@@ -146,13 +145,13 @@ func (s Sandbox) Report(o Outcome) SandboxReport {
 	if m.Secret != nil && !s.EndsWindow() {
 		r.Requeue.by(m.Secret.Applied.FollowsUntil, s.Now)
 	}
-	if equality.Semantic.DeepEqual(next, before) {
+	if r.Status = s.recordJob(m, next.Job, o.Guest); equality.Semantic.DeepEqual(next, before) {
 		return r
 	}
 	if delay := r.Memory.pace(before, next, o.ProgressInterval, s.Now); delay > 0 {
 		r.Requeue.within(delay)
 	} else {
-		r.Status = []Write{*s.writeStatus(next)}
+		r.Status = append(r.Status, *s.writeStatus(next))
 	}
 	return r
 }
@@ -173,20 +172,20 @@ func (s Sandbox) endsReady(m Machine, next v1alpha1.SandboxStatus) bool {
 
 // wasApplied reports whether this generation has already been taken to its end, from the Secret as it is.
 func (s Sandbox) wasApplied(m Machine) bool {
-	settled := meta.FindStatusCondition(s.Object.Status.Conditions, v1alpha1.ConditionSettled)
 	return m.Secret != nil && m.Secret.Applied.Current(s.Object) && m.VM.Problem == nil &&
 		s.showsUpdate(m) && (!s.inWindow(m.Secret.Applied) || len(s.sourceUpdate().taken) == 0) &&
-		settled != nil && settled.ObservedGeneration == s.Object.Generation && slices.Contains([]string{
+		s.Object.Status.ObservedGeneration == s.Object.Generation && slices.Contains([]string{
 		v1alpha1.ReasonReady, v1alpha1.ReasonBootstrapFailed, v1alpha1.ReasonUserDataFailed,
 		string(v1alpha1.PhaseStopped), string(v1alpha1.PhaseExpired),
-	}, settled.Reason)
+	}, status.SettledReason(s.Object.Status))
 }
 
-// pace returns how long next must wait. The answer to an edit or an update, the loss of Ready and an interruption never do.
+// pace returns how long next must wait. The answer to an edit or an update, the start and the end of a job, the loss of
+// Ready and an interruption never do.
 func (m *SandboxMemory) pace(before, next v1alpha1.SandboxStatus, progressInterval time.Duration, now time.Time) time.Duration {
 	was, is := status.SettledReason(before), status.SettledReason(next)
 	switch {
-	case before.ObservedGeneration != next.ObservedGeneration, before.Update.Count != next.Update.Count,
+	case before.ObservedGeneration != next.ObservedGeneration, before.Update.Count != next.Update.Count, jobState(before) != jobState(next),
 		before.Phase == v1alpha1.PhaseReady && next.Phase != v1alpha1.PhaseReady,
 		!equality.Semantic.DeepEqual(before.Interruptions, next.Interruptions):
 		return 0

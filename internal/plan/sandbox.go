@@ -105,9 +105,10 @@ func (s Sandbox) Machine() Machine {
 	return m
 }
 
-// NeedsProbes reports whether only a spare whose agent runs probes will do. Those of the template are in its hash.
-func (s Sandbox) NeedsProbes() bool {
-	return s.Object.Spec.Readiness != nil && len(ptr.Deref(s.Object.Spec.Readiness.Probes, nil)) > 0
+// NeedsCurrentAgent reports whether a spare with an earlier release's agent will not do. A template's probes are in its hash.
+func (s Sandbox) NeedsCurrentAgent() bool {
+	spec := s.Object.Spec
+	return spec.Readiness != nil && len(ptr.Deref(spec.Readiness.Probes, nil)) > 0 || spec.Job != nil || s.machine("", nil).Spec.IdleTimeout > 0
 }
 
 // IsNew reports whether the VM is about to be named for the first time, so that none of its objects can exist.
@@ -125,7 +126,7 @@ func (s Sandbox) ownSecret() *Secret {
 
 // machine lays the spec over the template in the Secret, or over what is known of the template.
 func (s Sandbox) machine(name string, secret *Secret) Machine {
-	m := Machine{Environment: s.Environment, Name: name, Owner: s.owner(), Secret: secret, Objects: s.Objects, Former: s.Former}
+	m := Machine{Environment: s.Environment, Name: name, Owner: s.owner(), Secret: secret, Objects: s.Objects, Former: s.Former, jobHash: machine.JobHash(s.Object)}
 	var template *v1alpha1.Blueprint
 	if secret != nil {
 		template, m.Spec = secret.Applied.Template, secret.Applied.Spec(s.Object)
@@ -139,7 +140,8 @@ func (s Sandbox) machine(name string, secret *Secret) Machine {
 	m.dependencies, unknown = s.dependencyServices()
 	m.Policy.Problem = cmp.Or(m.Policy.Problem, unknown)
 	// Losing the Secret must not lift the template's ttl.
-	if before := s.Object.Status; template == nil && s.Object.Spec.TemplateRef != nil && m.Spec.TTL == 0 && before.ExpiresAt != nil {
+	if before := s.Object.Status; template == nil && s.Object.Spec.TemplateRef != nil && m.Spec.TTL == 0 && before.ExpiresAt != nil &&
+		!status.HasEnded(before.Job) {
 		m.Spec.TTL = before.ExpiresAt.Sub(before.StartedAt.Time)
 	}
 	m.Halted, m.Status = s.halted(m), &s.Object.Status
@@ -217,7 +219,7 @@ func (s Sandbox) Plan() SandboxPlan {
 	// A new revision's template has no say in this until the Secret holds it. A Sandbox with two VMs stays to name them.
 	if s.ends(m) && (s.Unbound() || s.rival().Absent()) && (s.ownSecret() == nil || s.ends(s.Bound())) {
 		return SandboxPlan{Writes: []Write{{
-			Verb: Delete, Object: &v1alpha1.Sandbox{ObjectMeta: identity(s.Object)}, Action: "delete the Sandbox", Because: "lifetime.ttl has passed",
+			Verb: Delete, Object: &v1alpha1.Sandbox{ObjectMeta: identity(s.Object)}, Action: "delete the Sandbox", Because: s.lifetime(m).Cause(),
 		}}}
 	}
 	m.plan(&all)
@@ -229,10 +231,11 @@ func (s Sandbox) Plan() SandboxPlan {
 
 // lifetime keeps a Sandbox Expired that was so when a backup of it was made. The write that binds it stores the start.
 func (s Sandbox) lifetime(m Machine) status.Lifetime {
-	if m.Secret == nil {
-		return s.lifetimeWith(m.Spec.TTL, nil)
+	var applied *machine.Applied
+	if m.Secret != nil {
+		applied = m.Secret.Applied
 	}
-	return s.lifetimeWith(m.Spec.TTL, m.Secret.Applied)
+	return s.lifetimeWith(m.Spec.TTL, applied).AfterJob(s.job(m).Known(s.Object.Status.Job), m.Spec.TTLAfterFinished, s.Now)
 }
 
 func (s Sandbox) lifetimeWith(ttl time.Duration, applied *machine.Applied) status.Lifetime {
@@ -284,7 +287,7 @@ func (s Sandbox) observation(m Machine) status.Observation {
 	observation := status.Observation{
 		Generation: s.Object.Generation, Previous: s.Object.Status, Binding: s.binding(),
 		Lifetime: s.lifetime(m), Goal: m.Goal(), Machine: state, Position: s.Memory.position,
-		Update: s.updateStatus(m), Outdated: s.outdatedCondition(m),
+		Update: s.updateStatus(m), Outdated: s.outdatedCondition(m), Job: s.job(m),
 	}
 	if observation.Goal.Held {
 		observation.Dependency = s.awaited(m.Secret)

@@ -357,7 +357,7 @@ func TestSparesWithOldAgents(t *testing.T) {
 	s := newSandbox()
 	s.Object.Spec.Readiness = &v1alpha1.Readiness{Probes: &[]v1alpha1.Probe{{Name: "up", Run: "true"}}}
 	s.Offers = []Offer{{Pool: "pool", Available: 1, Polled: true, TemplateHash: "v1", OldAgents: true}}
-	if why := s.choose().ColdStartReason; !s.NeedsProbes() || !strings.Contains(why, "an agent from before readiness.probes") {
+	if why := s.choose().ColdStartReason; !s.NeedsCurrentAgent() || !strings.Contains(why, "an agent from before readiness.probes") {
 		t.Errorf("the start is cold because %q", why)
 	}
 }

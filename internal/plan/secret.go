@@ -22,13 +22,13 @@ func (s Sandbox) planSecret(all *steps, c choice, request machine.Request) Machi
 		return s.Bound()
 	}
 	if c.VirtualMachine != s.Object.Status.VirtualMachine {
-		if all.add(s.bind(c, &content.Applied), nil); c.action == replace {
+		if all.add(s.bind(c, content), nil); c.action == replace {
 			return s.Bound()
 		}
 	}
 	secret := content.Secret(s.owner(), c.VirtualMachine)
 	write := &Write{Verb: Create, Object: secret, Action: "create the VM's Secret", Refused: v1alpha1.ReasonInvalidSpec}
-	next := &Secret{Applied: &content.Applied}
+	next := &Secret{Applied: &content.Applied, Attempt: content.Attempt()}
 	if c.action == update {
 		// One write changes the owner of a whole spare and gives it its recipe, so of all who want it only one gets it.
 		write.Verb, write.Action, secret.ObjectMeta = Update, "update the VM's Secret", *c.secret.DeepCopy()
@@ -58,14 +58,20 @@ func (s Sandbox) build(c choice, request machine.Request) (*machine.Content, *pr
 	return content, problem.From(err)
 }
 
-func (s Sandbox) bind(c choice, applied *machine.Applied) *Write {
+func (s Sandbox) bind(c choice, content *machine.Content) *Write {
 	binding := c.Binding
-	m := s.machine(binding.VirtualMachine, &Secret{Applied: applied})
+	m := s.machine(binding.VirtualMachine, &Secret{Applied: &content.Applied, Attempt: content.Attempt()})
 	updateStatus, lifetime := s.updateStatus(m), s.lifetime(m)
 	m.Secret, m.Objects, m.Former = nil, Objects{}, Former{}
 	observation := s.observation(m)
 	observation.Binding, observation.Update, observation.Machine.Off = binding, updateStatus, false // a VM that is adopted may well be running
 	observation.Lifetime, observation.Outdated, observation.Position = lifetime, status.Outdated{}, status.Position{}
+	if job := observation.Job; job != nil { // the next status judges it, once the Secret is the Sandbox's
+		job.Unknown = true
+		if attempt := content.Attempt(); attempt != nil {
+			job.Recorded = &attempt.Status
+		}
+	}
 	before := &observation.Previous
 	before.VirtualMachineUID, before.Instance, before.NeverStarted = "", "", c.action != update
 	if c.action == replace {

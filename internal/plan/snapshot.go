@@ -52,6 +52,8 @@ type Secret struct {
 	Applied     *machine.Applied
 	Damage      *problem.Problem
 	Credentials agent.Credentials
+	// Attempt is nil unless the job has begun.
+	Attempt *machine.Attempt
 	// Content can be large, and is there only when the Secret has just been read or written.
 	Content *machine.Content
 }
@@ -68,7 +70,7 @@ func OpenSecret(object *corev1.Secret) *Secret {
 		secret.Damage = problem.From(machine.Damaged(object.Name, err))
 		return secret
 	}
-	secret.Content, secret.Applied = content, content.Applied.Outline()
+	secret.Content, secret.Applied, secret.Attempt = content, content.Applied.Outline(), content.Attempt()
 	secret.Credentials, _ = machine.Credentials(object) // only a Managed agent has keys, so Machine checks for them
 	return secret
 }

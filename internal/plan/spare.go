@@ -32,7 +32,7 @@ type spareMemory struct {
 	// foundLate is set when its deadline had passed before this manager saw it, so that it may have been Ready once.
 	foundLate bool
 	position  status.Position
-	// oldAgent is set when its agent cannot run probes.
+	// oldAgent is set when its agent lacks a feature.
 	oldAgent bool
 }
 
@@ -51,6 +51,7 @@ func (p Pool) Machine(spare SpareSnapshot) Machine {
 	if spec.WaitFor != v1alpha1.WaitBootstrap { // a spare is bootstrapped, even if its Sandbox will wait for less
 		spec.WaitFor = v1alpha1.WaitAuto
 	}
+	spec.IdleTimeout = 0
 	stored := p.Memory.spares[secret.Name].status
 	return Machine{
 		Environment: p.Environment, Name: secret.Name, Owner: machine.SpareOwner(p.Object, secret), Spec: spec, Secret: secret, Objects: spare.Objects,
@@ -98,7 +99,7 @@ func (p Pool) judge(m Machine, guest status.Guest) (spareMemory, time.Time) {
 	}
 	next, recheck := status.Compute(observation, p.Now)
 	memory.status, memory.position = next, observation.NextPosition()
-	memory.oldAgent = !slices.Contains(guest.Status.Features, agent.FeatureProbes)
+	memory.oldAgent = !slices.Contains(guest.Status.Features, agent.FeatureProbes) || !slices.Contains(guest.Status.Features, agent.FeatureJobs)
 	ready := meta.FindStatusCondition(memory.status.Conditions, v1alpha1.ConditionReady)
 	state := memory.nextState(ready.Reason)
 	if m.Instance != nil && m.Instance.Status.EvacuationNodeName != "" { // to replace it is quick, and a migration may never end

@@ -158,7 +158,7 @@ type standing struct {
 // failsByItself reports whether it has stalled on what is known not to be the template's.
 func (s standing) failsByItself() bool {
 	return status.ReadyReason(s.sandbox.Status) == v1alpha1.ReasonDependencyFailed || slices.ContainsFunc(s.sandbox.Status.Steps, func(step v1alpha1.StepStatus) bool {
-		return step.Run == machine.OwnRun && step.State == v1alpha1.StepFailed
+		return step.Run == v1alpha1.RunSandbox && step.State == v1alpha1.StepFailed
 	})
 }
 

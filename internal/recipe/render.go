@@ -24,7 +24,19 @@ func Render(d Delivery) []byte {
 	s.describe()
 	s.configureMachine()
 	s.runs()
-	return slices.Concat([]byte(journal.FormatHeader(d.Machine, d.Number)+libraryFor(s.uses)), s.text.Bytes(), []byte("main \"$@\"\n"))
+	return s.whole("main")
+}
+
+func (s *script) whole(main string) []byte {
+	return slices.Concat([]byte(journal.FormatHeader(s.delivery.Machine, s.delivery.Number)+libraryFor(s.uses)), s.text.Bytes(), []byte(main+" \"$@\"\n"))
+}
+
+// programs sets the variables that hold those which the steps so far need.
+func (s *script) programs() []string {
+	if !slices.Contains(s.uses, "git_checkout") {
+		return nil
+	}
+	return []string{assign("checkout_program", withoutComments(checkoutProgram))}
 }
 
 // script collects the functions that are written for one delivery, and notes which of the library's they call.
@@ -127,10 +139,7 @@ func (s *script) runs() {
 			s.call("perform_run", fmt.Sprint(run.Index), fmt.Sprint(cmp.Or(run.Since, s.delivery.Number)),
 				contentDigest(run), strconv.Itoa(first), strconv.Itoa(last)))
 	}
-	if slices.Contains(s.uses, "git_checkout") {
-		commands = slices.Insert(commands, 0, assign("checkout_program", withoutComments(checkoutProgram)))
-	}
-	s.function("perform_runs", commands...)
+	s.function("perform_runs", append(s.programs(), commands...)...)
 }
 
 // step writes step_N, which sets what differs from the library's defaults, and act_N, which does the work.

@@ -19,6 +19,8 @@ const (
 	defaultMemory  = "1Gi"
 	defaultTimeout = 10 * time.Minute
 	defaultSilence = 15 * time.Second
+
+	defaultTTLAfterFinished = 10 * time.Minute
 )
 
 // Spec is a Sandbox's spec laid over its template's, with defaults filled in. References are not read yet.
@@ -37,8 +39,10 @@ type Spec struct {
 	UnreachableAfter  time.Duration
 	Network           v1alpha1.Network
 	// TTL is 0 for a Sandbox that never expires.
-	TTL      time.Duration
-	OnExpiry v1alpha1.ExpiryAction
+	TTL time.Duration
+	// IdleTimeout is 0 for none. TTLAfterFinished counts only with a job.
+	IdleTimeout, TTLAfterFinished time.Duration
+	OnExpiry                      v1alpha1.ExpiryAction
 	// Follows is set for updates.sources Follow.
 	Follows bool
 	Replace v1alpha1.ReplacePolicy
@@ -63,6 +67,8 @@ func Merge(name string, template *v1alpha1.Blueprint, own v1alpha1.Blueprint) Sp
 		UnreachableAfter:  cmp.Or(ownReadiness.UnreachableAfter, baseReadiness.UnreachableAfter).Or(defaultSilence),
 		Network:           mergeNetwork(value(base.Network), value(own.Network)),
 		TTL:               cmp.Or(ownLifetime.TTL, baseLifetime.TTL).Or(0),
+		IdleTimeout:       cmp.Or(ownLifetime.IdleTimeout, baseLifetime.IdleTimeout).Or(0),
+		TTLAfterFinished:  cmp.Or(ownLifetime.TTLAfterFinished, baseLifetime.TTLAfterFinished).Or(defaultTTLAfterFinished),
 		OnExpiry:          cmp.Or(ownLifetime.OnExpiry, baseLifetime.OnExpiry, v1alpha1.ExpiryStop),
 		Follows:           cmp.Or(value(own.Updates).Sources, value(base.Updates).Sources) == v1alpha1.SourcesFollow,
 		Replace:           cmp.Or(value(own.Updates).Replace, value(base.Updates).Replace, v1alpha1.ReplaceNever),

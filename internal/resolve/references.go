@@ -194,17 +194,21 @@ func (s Spec) RecipeReferences() References {
 		if recipe == nil {
 			continue
 		}
-		found = found.withEnv(recipe.Env).with(recipe.ScriptFrom)
-		for _, step := range recipe.Steps {
-			found = found.withEnv(step.Env).with(value(step.File).ContentFrom)
-			if ref := value(step.Git).SecretRef; ref != nil {
-				for _, key := range gitKeys {
-					found = append(found, Reference{Object{KindSecret, ref.Name}, key})
-				}
+		found = found.withEnv(recipe.Env).with(recipe.ScriptFrom).withSteps(recipe.Steps)
+	}
+	return found
+}
+
+func (r References) withSteps(steps []v1alpha1.Step) References {
+	for _, step := range steps {
+		r = r.withEnv(step.Env).with(value(step.File).ContentFrom)
+		if ref := value(step.Git).SecretRef; ref != nil {
+			for _, key := range gitKeys {
+				r = append(r, Reference{Object{KindSecret, ref.Name}, key})
 			}
 		}
 	}
-	return found
+	return r
 }
 
 // BootReferences lists what Boot reads.

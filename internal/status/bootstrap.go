@@ -164,19 +164,28 @@ func (o Observation) steps(journal *agent.Recipe) (steps []v1alpha1.StepStatus, 
 	}
 	finished := 0
 	for _, step := range all {
-		entry := recorded(journal, step)
-		status := v1alpha1.StepStatus{Run: step.Run, Name: step.Name, State: cmp.Or(stepStates[entry.State], v1alpha1.StepPending)}
-		if status.State != v1alpha1.StepPending && status.State != v1alpha1.StepRunning {
-			const maxMS = int64(365 * 24 * time.Hour / time.Millisecond)
-			status.Duration = &metav1.Duration{Duration: time.Duration(min(max(entry.DurationMS, 0), maxMS)) * time.Millisecond}
-			status.Changed = entry.Changed
-		}
-		if status.State == v1alpha1.StepSucceeded || status.State == v1alpha1.StepSkipped {
+		status := stepStatus(journal, step)
+		if isDone(status) {
 			finished++
 		}
 		steps = append(steps, status)
 	}
 	return steps, fmt.Sprintf("%d/%d", finished, len(steps))
+}
+
+func stepStatus(journal *agent.Recipe, step Step) v1alpha1.StepStatus {
+	entry := recorded(journal, step)
+	status := v1alpha1.StepStatus{Run: step.Run, Name: step.Name, State: cmp.Or(stepStates[entry.State], v1alpha1.StepPending)}
+	if status.State != v1alpha1.StepPending && status.State != v1alpha1.StepRunning {
+		const maxMS = int64(365 * 24 * time.Hour / time.Millisecond)
+		status.Duration = &metav1.Duration{Duration: time.Duration(min(max(entry.DurationMS, 0), maxMS)) * time.Millisecond}
+		status.Changed = entry.Changed
+	}
+	return status
+}
+
+func isDone(step v1alpha1.StepStatus) bool {
+	return step.State == v1alpha1.StepSucceeded || step.State == v1alpha1.StepSkipped
 }
 
 const recipeFinished = "the recipe finished"

@@ -1,6 +1,7 @@
 package status
 
 import (
+	"cmp"
 	"fmt"
 
 	"k8s.io/apimachinery/pkg/api/meta"
@@ -33,12 +34,20 @@ func summary(v verdict) []metav1.Condition {
 	return append(conditions, condition(v1alpha1.ConditionSettled, v.outcome != waiting, v.reason, headline(v.message)))
 }
 
-// SettledReason is the reason for which a Sandbox is settled, or "".
+// SettledReason is the reason for which a Sandbox is settled, but for its job, or "".
 func SettledReason(status v1alpha1.SandboxStatus) string {
-	if settled := meta.FindStatusCondition(status.Conditions, v1alpha1.ConditionSettled); settled != nil && settled.Status == metav1.ConditionTrue {
-		return settled.Reason
+	switch status.Phase {
+	case v1alpha1.PhaseReady, v1alpha1.PhaseFailed:
+		return ReadyReason(status)
+	case v1alpha1.PhaseStopped, v1alpha1.PhaseExpired:
+		return string(status.Phase)
 	}
 	return ""
+}
+
+// Headline says in one line how a Sandbox stands, but for its job.
+func Headline(status v1alpha1.SandboxStatus) string {
+	return headline(cmp.Or(meta.FindStatusCondition(status.Conditions, v1alpha1.ConditionReady), meta.FindStatusCondition(status.Conditions, v1alpha1.ConditionMachineRunning)).Message)
 }
 
 // ReadyReason is the reason of the condition Ready, or "".

@@ -1,6 +1,8 @@
 package status
 
 import (
+	"time"
+
 	"sandbar.dev/sandbar/agent"
 	"sandbar.dev/sandbar/internal/bootlog"
 )
@@ -34,5 +36,9 @@ type Guest struct {
 	ReadingConsole bool
 	// DeliveryError says why the guest did not take the script.
 	DeliveryError string
-	SSH           Contact
+	// JobError says why it did not take the job.
+	JobError string
+	// IdleFor is a time for which it has been idle, while it is Up. It is 0 until that is as long as was asked for.
+	IdleFor time.Duration
+	SSH     Contact
 }

@@ -29,6 +29,8 @@ type Observation struct {
 	Update v1alpha1.UpdateStatus
 	// Outdated has no Reason while the Sandbox runs what its sources say.
 	Outdated Outdated
+	// Job is nil for a Sandbox without one.
+	Job *Job
 	// Dependency is what keeps the Sandbox's own steps held, if anything still does.
 	Dependency *problem.Problem
 }
@@ -51,6 +53,8 @@ type Goal struct {
 	Timeout time.Duration
 	// UnreachableAfter is the silence that ends Ready.
 	UnreachableAfter time.Duration
+	// IdleTimeout is 0 for none.
+	IdleTimeout time.Duration
 	// Delivery is the number of the current script, or 0. A script without Steps brings only keys and a hostname.
 	Delivery int64
 	Steps    []Step

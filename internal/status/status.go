@@ -33,7 +33,7 @@ func Compute(o Observation, now time.Time) (status v1alpha1.SandboxStatus, reche
 		b = o.readBootstrap()
 	}
 	interruptions := o.interruptions()
-	v := o.judge(b, interruptions)
+	v := o.awaitQuota(o.judge(b, interruptions))
 	if interruptions != nil && v == judgeInterruptions(*interruptions) {
 		v.message = withTermination(v.message, last)
 	}
@@ -53,7 +53,7 @@ func Compute(o Observation, now time.Time) (status v1alpha1.SandboxStatus, reche
 		Interruptions:      interruptions,
 		Warnings:           o.warnings(),
 		StartedAt:          o.Lifetime.StartedAt,
-		ExpiresAt:          o.Lifetime.ExpiresAt,
+		IdleAt:             o.Lifetime.IdleAt,
 	}
 	o.trackInstance(&status)
 	o.trackAttempt(&status, v, now)
@@ -62,26 +62,40 @@ func Compute(o Observation, now time.Time) (status v1alpha1.SandboxStatus, reche
 
 	v, recheck = o.holdToDeadline(v, status, now)
 	status.Update = o.update(v)
+	conditions, next := o.judgeWork(&status, v, now)
 	status.Phase = v.phase
 	if last := len(status.Timeline) - 1; last < 0 || status.Timeline[last].Phase != v.phase {
 		status.Timeline = append(status.Timeline, v1alpha1.PhaseStart{Phase: v.phase, StartedAt: *stamp(now)})
 		status.Timeline = status.Timeline[max(0, len(status.Timeline)-maxTimeline):]
 	}
-	status.Conditions = date(slices.Concat(summary(v), o.layers(b, status)), o.Previous.Conditions, o.Generation, now)
-	return status, recheck
+	status.Conditions = date(slices.Concat(conditions, o.layers(b, status)), o.Previous.Conditions, o.Generation, now)
+	return status, earliest(recheck, next)
+}
+
+// judgeWork adds the job and the expiry to a status. It returns the conditions that clients wait on, and when to look again.
+func (o Observation) judgeWork(status *v1alpha1.SandboxStatus, v verdict, now time.Time) (conditions []metav1.Condition, recheck time.Time) {
+	if status.Job, recheck = o.job(v, now); status.Job == nil {
+		conditions = summary(v)
+	} else {
+		conditions = o.jobSummary(v, status.Job)
+		o.Lifetime = o.Lifetime.AfterJob(status.Job, o.Job.TTLAfterFinished, now)
+	}
+	// The status that says so is what then halts the VM.
+	idle, idleAt := o.isIdle(v, status.Job, now)
+	if status.ExpiresAt = o.Lifetime.ExpiresAt; idle {
+		status.IdleAt, status.ExpiresAt = stamp(now), stamp(now)
+	}
+	return conditions, earliest(earliest(recheck, idleAt), o.expiry())
 }
 
 // holdToDeadline fails a wait that has gone on for too long, and otherwise says when to look again.
 func (o Observation) holdToDeadline(v verdict, status v1alpha1.SandboxStatus, now time.Time) (_ verdict, recheck time.Time) {
-	recheck = o.expiry()
-	if v.outcome != waiting || v.reason == v1alpha1.ReasonWaitingForDependency {
+	if v.outcome != waiting || stopsDeadline(v.reason) {
 		return v, recheck
 	}
 	switch deadline := o.deadline(v, status.AttemptStartedAt.Time); {
 	case now.Before(deadline):
-		if recheck.IsZero() || deadline.Before(recheck) {
-			recheck = deadline
-		}
+		recheck = deadline
 	case o.Unsure && SettledReason(o.Previous) != v1alpha1.ReasonTimeout:
 	// After an outage the guest may have been ready for long. The poller wakes us when it has asked.
 	case !o.unasked() || o.Previous.Phase == v1alpha1.PhaseFailed:
@@ -105,7 +119,7 @@ func (o Observation) update(v verdict) v1alpha1.UpdateStatus {
 
 // IsOverdue reports whether a status is about this generation, and is still not Ready at its deadline.
 func IsOverdue(status v1alpha1.SandboxStatus, generation int64, timeout time.Duration, now time.Time) bool {
-	return status.ObservedGeneration == generation && status.Phase != v1alpha1.PhaseReady && !isAboutDependency(ReadyReason(status)) &&
+	return status.ObservedGeneration == generation && status.Phase != v1alpha1.PhaseReady && !stopsDeadline(ReadyReason(status)) &&
 		status.AttemptStartedAt != nil && !now.Before(status.AttemptStartedAt.Add(timeout))
 }
 
@@ -161,7 +175,7 @@ func (o Observation) trackAttempt(status *v1alpha1.SandboxStatus, v verdict, now
 	// A stop that the ttl asks for has no edit to start its clock.
 	justExpired := o.Lifetime.Expired && previous.AttemptStartedAt.Before(o.Lifetime.ExpiresAt)
 	if previous.AttemptStartedAt == nil || previous.ObservedGeneration != o.Generation || lostReady || justExpired ||
-		isAboutDependency(ReadyReason(previous)) && !isAboutDependency(v.reason) {
+		stopsDeadline(ReadyReason(previous)) && !stopsDeadline(v.reason) {
 		status.AttemptStartedAt = stamp(now)
 	} else {
 		status.AttemptStartedAt, status.Timeline = previous.AttemptStartedAt, slices.Clone(previous.Timeline)
@@ -176,8 +190,8 @@ func (o Observation) trackAttempt(status *v1alpha1.SandboxStatus, v verdict, now
 	}
 }
 
-func isAboutDependency(reason string) bool {
-	return reason == v1alpha1.ReasonWaitingForDependency || reason == v1alpha1.ReasonDependencyFailed
+func stopsDeadline(reason string) bool {
+	return reason == v1alpha1.ReasonWaitingForDependency || reason == v1alpha1.ReasonDependencyFailed || reason == v1alpha1.ReasonWaitingForQuota
 }
 
 func (o Observation) showGuest(status *v1alpha1.SandboxStatus, b bootstrap) {

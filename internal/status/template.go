@@ -1,6 +1,7 @@
 package status
 
 import (
+	"cmp"
 	"fmt"
 	"strings"
 	"time"
@@ -55,9 +56,10 @@ func (o TemplateObservation) judge() verdict {
 	return succeed(message)
 }
 
-// Failure names a Sandbox that is Stalled, and says why.
+// Failure names a Sandbox that is Stalled, or would be but for its job, and says why.
 func Failure(sandbox *v1alpha1.Sandbox) string {
-	stalled := meta.FindStatusCondition(sandbox.Status.Conditions, v1alpha1.ConditionStalled)
+	conditions := sandbox.Status.Conditions
+	stalled := cmp.Or(meta.FindStatusCondition(conditions, v1alpha1.ConditionStalled), meta.FindStatusCondition(conditions, v1alpha1.ConditionReady))
 	return fmt.Sprintf("Sandbox %q has stalled (%s): %s", sandbox.Name, stalled.Reason, stalled.Message)
 }
 

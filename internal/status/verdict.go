@@ -61,6 +61,9 @@ func (o Observation) judge(b bootstrap, interruptions *v1alpha1.Interruptions) v
 		return verdict{waiting, machine.Phase, machine.Reason, machine.Message}
 	}
 	v := o.judgeGuest(b)
+	if field := o.needsJobsFeature(); v.outcome == ready && field != "" && o.Guest.Status.CloudInit.Done && !slices.Contains(o.Guest.Status.Features, agent.FeatureJobs) {
+		v = o.oldAgent(field)
+	}
 	if v.outcome == ready && o.Goal.Held {
 		v = wait(v1alpha1.PhaseBootstrapping, "the dependencies are Ready, and the Sandbox's own steps are about to start")
 		if o.Dependency != nil {
@@ -95,8 +98,11 @@ func (o Observation) judgeHalt() verdict {
 	case o.Lifetime.Stopped:
 		return verdict{halted, v1alpha1.PhaseStopped, string(v1alpha1.PhaseStopped), "powerState is Stopped"}
 	}
-	return verdict{halted, v1alpha1.PhaseExpired, string(v1alpha1.PhaseExpired),
-		"lifetime.ttl has passed: raise it, or set powerState to Stopped and then to Running"}
+	remedy := ": raise it, or set powerState to Stopped and then to Running"
+	if o.Lifetime.IdleAt != nil {
+		remedy = ": run kubectl sandbox start, or set powerState to Stopped and then to Running"
+	}
+	return verdict{halted, v1alpha1.PhaseExpired, string(v1alpha1.PhaseExpired), o.Lifetime.Cause() + remedy}
 }
 
 func (o Observation) judgeGuest(b bootstrap) verdict {
@@ -135,6 +141,24 @@ func (o Observation) judgeSetUp(b bootstrap) verdict {
 		return v
 	}
 	return o.judgeProbes(v)
+}
+
+func (o Observation) needsJobsFeature() (field string) {
+	switch {
+	case o.Job != nil:
+		return "job"
+	case o.Goal.IdleTimeout > 0:
+		return "lifetime.idleTimeout"
+	}
+	return ""
+}
+
+// awaitQuota has a job wait its turn. KubeVirt and CDI pass on a quota's refusal only as text.
+func (o Observation) awaitQuota(v verdict) verdict {
+	if _, cause, found := strings.Cut(v.message, "exceeded quota"); found && o.Job != nil && v.outcome == waiting && !o.Machine.Running {
+		v.reason, v.message = v1alpha1.ReasonWaitingForQuota, "waiting for room in ResourceQuota"+strings.TrimPrefix(cause, ":")
+	}
+	return v
 }
 
 // oldAgent is judged only once cloud-init is done, since until then the boothook may yet replace the agent.

@@ -89,7 +89,7 @@ flush_disks() {
 }
 
 disk_is_full() {
-	df -Pk "$state_dir" | { read -r _ && read -r _ _ _ free_kib _ && [ "$free_kib" -lt 4096 ]; }
+	df -Pk "$disk_dir" | { read -r _ && read -r _ _ _ free_kib _ && [ "$free_kib" -lt 4096 ]; }
 }
 
 # Gives up the room that is kept for a full disk, if that is what it takes.

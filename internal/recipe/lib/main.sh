@@ -50,12 +50,15 @@ set_constants() {
 	umask 022
 	nl='
 '
-	state_dir=/var/lib/sandbar/recipe run_dir=/run/sandbar/recipe work_dir=/run/sandbar-step log_dir=/var/log/sandbar
-	readiness_dir=/var/lib/grain/readiness
-	journal=$state_dir/journal memory=$state_dir/memory ballast=$state_dir/ballast stored_script=$state_dir/script
+	keep_state_in /var/lib/sandbar/recipe /run/sandbar/recipe
+	work_dir=/run/sandbar-step log_dir=/var/log/sandbar readiness_dir=/var/lib/grain/readiness disk_dir=$state_dir deadline=''
 	position=0 subject='' try_count=0 try_pid='' stamped_second='' run_env='' marked='' run_index='' first_clock=0
 	dropped_part='' power_state='' stopping='' in_script='' volumes='' volume_count=0 remembered=' '
 	read -r boot_id </proc/sys/kernel/random/boot_id
+}
+
+keep_state_in() {
+	state_dir=$1 run_dir=$2 journal=$1/journal memory=$1/memory ballast=$1/ballast stored_script=$1/script
 }
 
 die() {
@@ -164,7 +167,7 @@ spawn_runner() {
 			-p "ExecStopPost=-/bin/sh $stored_script --runner-stopped"
 		# With cgroup v2, systemd would stop the runner when the kernel ends a step for lack of memory.
 		[ ! -e /sys/fs/cgroup/cgroup.controllers ] || set -- "$@" -p OOMPolicy=continue
-		systemd-run --quiet --collect --unit "sandbar-recipe-$number-$$" --description 'Sandbar recipe' \
+		systemd-run --quiet --collect --unit "sandbar-${run_dir##*/}-$number-$$" --description "Sandbar ${run_dir##*/}" \
 			"$@" /bin/sh "$stored_script" --runner 7>&- || die 'systemd did not start the recipe'
 	else
 		setsid /bin/sh "$stored_script" --runner </dev/null >/dev/null 2>&1 7>&- &

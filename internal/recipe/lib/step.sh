@@ -11,7 +11,7 @@ load_step() {
 	"step_$position"
 	eval "id=\$id_$position watch=\$watch_$position"
 	log=$log_dir/$id.log subject="step \"$name\"" step_began=$now
-	[ "$run_index" != 0 ] || subject="template $subject"
+	case $run_index in 0) subject="template $subject" ;; 3) subject="finally $subject" ;; esac
 }
 
 # Sets ending, as the journal's end line has it.
@@ -118,8 +118,8 @@ try_until_done() {
 	try=1
 	until watch_volumes && try_once "act_$position"; do
 		[ -z "$stopping" ] || pause_delivery
-		if [ "$try" -ge "$tries" ]; then
-			[ "$tries" -eq 1 ] || problem="$problem on the last of $tries tries"
+		if [ "$try" -ge "$tries" ] || is_past_deadline; then
+			[ "$tries" -eq 1 ] || [ "$try" -lt "$tries" ] || problem="$problem on the last of $tries tries"
 			fail_with_output "$subject $problem"
 		fi
 		stamp_readiness running "$name" "$message"
@@ -139,6 +139,7 @@ try_until_done() {
 try_once() {
 	try_count=$((try_count + 1)) timer='' problem=''
 	scratch=$work_dir/$$.$runner_start.$try_count try_token=$$-$runner_start-$try_count-
+	[ -z "$deadline" ] || limit_to_deadline
 	if [ -n "$timeout" ]; then
 		sleep "$timeout" 9>&- &
 		timer=$!
@@ -173,6 +174,19 @@ try_once() {
 	[ -n "$problem" ] || return 0
 	note_memory_kill
 	return 1
+}
+
+# Only a job has a deadline. It cuts a try as the step's own timeout would, a moment after it has passed.
+limit_to_deadline() {
+	read_clock
+	left=$((deadline > now ? deadline - now + 20 : 1))
+	[ -z "$timeout" ] || [ "${timeout%.*}" -ge $((left / 1000)) ] || return 0
+	fraction=$((1000 + left % 1000))
+	timeout=$((left / 1000)).${fraction#1} timeout_text="the job's $deadline_text"
+}
+
+is_past_deadline() {
+	[ -n "$deadline" ] && read_clock && [ "$now" -ge "$deadline" ]
 }
 
 # Sets memory_kills to how many processes the kernel has killed for lack of memory.

@@ -1,0 +1,101 @@
+package agentd
+
+import (
+	"context"
+	"net/http"
+	"strings"
+	"sync"
+	"time"
+
+	"sandbar.dev/sandbar/agent"
+)
+
+const sshInterval = time.Second
+
+// activity knows for how long nobody has used the guest. It counts from the agent's start.
+type activity struct {
+	mu   sync.Mutex
+	open int
+	last time.Time
+	// work is what the guest had last been given, and how far it had come.
+	work work
+}
+
+type work struct {
+	cloudInitDone         bool
+	delivery, job         int64
+	recipeState, jobState string
+}
+
+// note counts sessions as opened, or with a negative number as closed, and the moment as active.
+func (a *activity) note(sessions int) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.open, a.last = a.open+sessions, time.Now()
+}
+
+// idleFor takes any change since the last status for work that has only just ended.
+func (a *activity) idleFor(status agent.Status) time.Duration {
+	now := work{cloudInitDone: status.CloudInit.Done}
+	if recipe := status.Recipe; recipe != nil {
+		now.delivery, now.recipeState = recipe.Accepted, recipe.State
+	}
+	if job := status.Job; job != nil {
+		now.job, now.jobState = job.ID, job.State
+	}
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if a.open > 0 || now != a.work || !now.cloudInitDone || busy(status) {
+		a.work, a.last = now, time.Now()
+	}
+	return time.Since(a.last)
+}
+
+// CountingSessions counts commands, copies and forwards as activity for as long as they last.
+func (s *Server) CountingSessions(next http.Handler) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if path := r.URL.Path; path == "/v1/exec" || path == "/v1/files" || path == "/v1/forward" {
+			s.activity.note(1)
+			defer s.activity.note(-1)
+		}
+		next.ServeHTTP(w, r)
+	})
+}
+
+// watchSSH counts a connection that it sees twice. The manager's own, which only reads the banner, does not last so long.
+func (h *Host) watchSSH(ctx context.Context, active func()) {
+	ticker := time.NewTicker(sshInterval)
+	defer ticker.Stop()
+	for before := map[string]bool{}; ; {
+		select {
+		case <-ctx.Done():
+			return
+		case <-ticker.C:
+		}
+		now := h.sshClients()
+		for client := range now {
+			if before[client] {
+				active()
+			}
+		}
+		before = now
+	}
+}
+
+// sshClients returns the remote ends of the connections that are established at port 22.
+func (h *Host) sshClients() map[string]bool {
+	clients := map[string]bool{}
+	for _, table := range []string{"proc/net/tcp", "proc/net/tcp6"} {
+		text, _ := readRegular(h.path(table), 2<<20)
+		for line := range strings.Lines(string(text)) {
+			if !strings.Contains(line, ":0016 ") {
+				continue
+			}
+			const local, remote, state, established = 1, 2, 3, "01"
+			if fields := strings.Fields(line); len(fields) > state && strings.HasSuffix(fields[local], ":0016") && fields[state] == established {
+				clients[fields[remote]] = true
+			}
+		}
+	}
+	return clients
+}

@@ -1,0 +1,78 @@
+package journal
+
+import (
+	"cmp"
+	"fmt"
+	"path/filepath"
+	"strings"
+
+	"sandbar.dev/sandbar/agent"
+)
+
+const (
+	// JobMachine stands where a recipe's script names its VM. A job's files are in no image, so they need none.
+	JobMachine = "job"
+	// OutputFile is $SANDBAR_OUTPUT.
+	OutputFile = "/run/sandbar-step/job-output"
+	maxOutputs = 32 << 10
+)
+
+// jobEntries is what a job's journal says.
+type jobEntries struct {
+	entries
+	finished string
+	exitCode int32
+	timedOut bool
+	failures int
+}
+
+func readJobJournal(root string) (e jobEntries, err error) {
+	text, err := readFile(filepath.Join(root, jobDir, "journal"), maxJournalSize)
+	for line := range strings.Lines(text[:strings.LastIndex(text, "\n")+1]) {
+		switch kind, fields, _ := strings.Cut(strings.TrimSuffix(line, "\n"), " "); kind {
+		case "exit":
+			if e.failures++; e.failures == 1 {
+				e.exitCode = int32(digits(fields) & 0xff)
+			}
+			e.add("error", "")
+		case "timeout":
+			e.timedOut = true
+		case "finished":
+			e.finished = fields
+		default:
+			e.add(kind, fields)
+		}
+	}
+	return e, err
+}
+
+// ReadJob returns the account of an attempt that has been started.
+func ReadJob(root string, id int64) *agent.Job {
+	// Asked first: a runner that ends in between has by then written the journal that is read below.
+	text, noRunner := readFile(filepath.Join(root, jobDir, fmt.Sprintf("runner-%s-%d", JobMachine, id)), maxErrorSize)
+	first, _, _ := strings.Cut(text, "\n")
+	runner, _ := parseProcess(first)
+	alive, unknown := runner.alive(root)
+	e, noJournal := readJobJournal(root)
+	if e.number != id {
+		e = jobEntries{}
+	}
+	job := &agent.Job{ID: id, State: agent.StateRunning, Steps: e.steps}
+	ended := e.finished == agent.StateReady || e.finished == agent.StateFailed
+	if !ended && (alive || cmp.Or(noRunner, unknown, noJournal) != nil) {
+		return job
+	}
+	job.State, job.Error, job.ExitCode, job.TimedOut = e.finished, strings.TrimSpace(strings.Join(e.errors, "\n")), e.exitCode, e.timedOut
+	cutOff := settleRunningStep(e.steps, agent.StepFailed)
+	if !ended {
+		job.State = agent.StateInterrupted
+	} else if job.Error == "" && cutOff != nil {
+		job.Error = fmt.Sprintf("the job's runner was killed during step %q", cutOff.Name)
+	}
+	job.Error = strings.ToValidUTF8(job.Error[:min(len(job.Error), maxErrorSize)], "\uFFFD")
+	job.Outputs, _ = readFile(filepath.Join(root, OutputFile), maxOutputs+1) // a step may have removed it
+	if job.OutputsCut = len(job.Outputs) > maxOutputs; job.OutputsCut {
+		job.Outputs = job.Outputs[:strings.LastIndex(job.Outputs, "\n")+1]
+	}
+	return job
+}
