@@ -51,9 +51,7 @@ func (c *Controllers) Changed(ctx context.Context, before, after client.Object) 
 		c.wakeFollowed(before, after)
 		return
 	case *v1alpha1.SandboxPool:
-		if gone || before == nil || before.GetGeneration() != object.Generation || before.GetUID() != object.UID {
-			c.manager.WakePool(key, 0)
-		}
+		c.poolChanged(before, object, gone)
 		return
 	case *v1alpha1.SandboxTemplate:
 		c.templateChanged(ctx, before, object, gone)
@@ -99,6 +97,15 @@ func (c *Controllers) SourceChanged(kind string, object metav1.Object, gone bool
 func (c *Controllers) secretChanged(secret client.Object, gone bool) {
 	if c.SourceChanged(resolve.KindSecret, secret, gone); gone {
 		c.manager.ForgetSecret(client.ObjectKeyFromObject(secret))
+	}
+}
+
+func (c *Controllers) poolChanged(before client.Object, object *v1alpha1.SandboxPool, gone bool) {
+	switch key := client.ObjectKeyFromObject(object); {
+	case gone || before == nil || before.GetGeneration() != object.Generation || before.GetUID() != object.UID:
+		c.manager.WakePool(key, 0)
+	case !c.Pool.Wrote(object): // another leader may have written its status
+		c.manager.WakePool(key, shared.PoolDelay)
 	}
 }
 

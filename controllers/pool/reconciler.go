@@ -4,6 +4,7 @@ package pool
 import (
 	"context"
 
+	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	"sandbar.dev/sandbar/api/v1alpha1"
@@ -42,4 +43,10 @@ func (r *Reconciler) Reconcile(ctx context.Context, request reconcile.Request) (
 	planned := snapshot.Plan()
 	result := r.apply(ctx, snapshot, planned)
 	return shared.Result(r.report(ctx, snapshot, planned, result))
+}
+
+// Wrote reports whether this version of a pool is no later than the last status that this manager gave it.
+func (r *Reconciler) Wrote(pool *v1alpha1.SandboxPool) bool {
+	written := r.memories.Get(client.ObjectKeyFromObject(pool)).Written
+	return pool.ResourceVersion == written || shared.Older(pool.ResourceVersion, written)
 }

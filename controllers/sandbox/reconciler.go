@@ -35,6 +35,8 @@ func (r *Reconciler) Reconcile(ctx context.Context, request reconcile.Request) (
 	if !exists || shared.Older(cached.Object.ResourceVersion, memory.Written.Sandbox) { // our write's event will come
 		return reconcile.Result{}, nil
 	}
+	r.manager.Reconciling.Set(request.NamespacedName, true)
+	defer r.manager.Reconciling.Delete(request.NamespacedName)
 	snapshot := r.gather(ctx, cached.Object, memory)
 	planned := snapshot.Plan()
 	result := r.apply(ctx, snapshot, planned)

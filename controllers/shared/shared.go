@@ -43,6 +43,8 @@ type Manager struct {
 	Spares   Spares
 	// Terminations are by the VM's name. A reconcile would often come too late to see the pod.
 	Terminations Map[*v1alpha1.Termination]
+	// Reconciling holds the Sandboxes that a worker has.
+	Reconciling  Map[bool]
 	secrets      secrets
 	fingerprints fingerprints
 	events       recentEvents

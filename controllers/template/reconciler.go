@@ -72,6 +72,9 @@ func (r *Reconciler) gather(ctx context.Context, template *v1alpha1.SandboxTempl
 		client.InNamespace(template.Namespace), client.MatchingFields{shared.ByFollowed: template.Name}, client.UnsafeDisableDeepCopy)
 	for i := range sandboxes.Items {
 		follower := plan.FollowerSnapshot{Object: &sandboxes.Items[i]}
+		if r.manager.Reconciling.Get(client.ObjectKeyFromObject(follower.Object)) {
+			t.Reconciling = append(t.Reconciling, follower.Object.Name)
+		}
 		if name := follower.Object.Status.VirtualMachine; name != "" && t.Unreadable == nil {
 			secret := r.manager.Secret(ctx, types.NamespacedName{Namespace: template.Namespace, Name: name})
 			if t.Unreadable = secret.Problem; secret.Object != nil {

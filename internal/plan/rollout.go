@@ -22,14 +22,13 @@ type Follower struct {
 	WasFailing bool
 	// Refused is the version of the sources that it cannot take up.
 	Refused string
+	// MayBeWriting keeps it its place, since it may be using a turn for sources that have just been reverted.
+	MayBeWriting bool
 }
 
 // failsOn reports whether it has stalled on these sources, and not on earlier ones that it is about to leave.
 func (f Follower) failsOn(sources string) bool {
-	if f.Behind {
-		return f.Stalled && f.Refused == sources
-	}
-	return f.Stalled && f.Refused == ""
+	return f.Stalled && (f.Refused == sources || !f.Behind && f.Refused == "")
 }
 
 // Rollout is what to do next.
@@ -93,7 +92,7 @@ func (r *roller) review(f Follower) {
 		r.turns[f.Name], isCanary = r.sources, !f.WasFailing
 	}
 	switch {
-	case !f.Behind && f.Ready:
+	case !f.Behind && f.Ready && !f.MayBeWriting:
 		delete(r.turns, f.Name)
 		r.proven = r.proven || isCanary
 	case !f.failsOn(r.sources):

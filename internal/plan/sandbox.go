@@ -270,7 +270,8 @@ func (s Sandbox) ends(m Machine) bool {
 
 func (s Sandbox) planOf(all steps) SandboxPlan {
 	plan := SandboxPlan{Writes: all.writes, Problems: all.problems}
-	if !writesSecret(all.writes) && len(all.problems) > 0 && all.problems[0].Reason != v1alpha1.ReasonReplacing && len(s.sourceUpdate().taken) > 0 {
+	if !writesSecret(all.writes) && len(all.problems) > 0 && all.problems[0].Reason != v1alpha1.ReasonReplacing &&
+		(len(s.sourceUpdate().taken) > 0 || s.heldBackByEdit()) {
 		if plan.Refused = s.Object.Status.Update.Refused; all.problems[0].Class != problem.Transient {
 			plan.Refused = s.Fingerprints.Version(s.Object.Spec.TemplateRef)
 		}

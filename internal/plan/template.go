@@ -29,6 +29,8 @@ type Template struct {
 	Fingerprints machine.Fingerprints
 	// Followers are the Sandboxes of which IsFollower holds, in the order of their names.
 	Followers []FollowerSnapshot
+	// Reconciling names the followers for whose Secrets a write may be on its way.
+	Reconciling []string
 	// Unreadable is set when the sources or a follower's Secret could not be read.
 	Unreadable *problem.Problem
 }
@@ -69,6 +71,9 @@ func (t Template) Plan() (plan TemplatePlan) {
 	}
 	before := t.Object.Status
 	next := status.ComputeTemplate(t.observation(t.Fingerprints.Template(ref).Spec.Rollout, t.Fingerprints.Version(ref)), t.Now)
+	if next.Rollout != nil && len(t.Reconciling) > 0 {
+		plan.Requeue.within(TemplateInterval) // the end of a reconcile that writes nothing wakes no one
+	}
 	if equality.Semantic.DeepEqual(next, before) {
 		return plan
 	}
@@ -179,6 +184,7 @@ func (t Template) standing(snapshot FollowerSnapshot, taken bool) standing {
 		}
 	}
 	s.Ready, s.Stalled = seen && stored.Phase == v1alpha1.PhaseReady, seen && stored.Phase == v1alpha1.PhaseFailed
+	s.MayBeWriting = taken && slices.Contains(t.Reconciling, sandbox.Name)
 	return s
 }
 

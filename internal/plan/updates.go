@@ -74,6 +74,16 @@ func (s Sandbox) editedAt() time.Time {
 	return s.Now
 }
 
+// heldBackByEdit reports whether a follower lacks an edit of its template's sources because its own is refused.
+func (s Sandbox) heldBackByEdit() bool {
+	c := s.comparison()
+	if !s.sourceUpdate().problem.HasClass(problem.Hopeless) || !c.applied.Spec(s.Object).Follows {
+		return false
+	}
+	allowed, _ := c.differences()
+	return slices.ContainsFunc(allowed, ofTemplate)
+}
+
 func refuseEdit(edits []machine.Difference) *problem.Problem {
 	if !slices.ContainsFunc(edits, needs(machine.NeedsNewVM)) {
 		return problem.Hopeless.New(v1alpha1.ReasonInvalidSpec, "machine.disk.size was raised, and a root cannot grow once a guest may have run: "+
@@ -90,7 +100,8 @@ func (s Sandbox) revised(applied *machine.Applied) bool {
 // inWindow allows for a manager that was down or behind when the window ended, and for a commit that has yet to be mended.
 func (s Sandbox) inWindow(applied *machine.Applied) bool {
 	until := applied.FollowsUntil
-	return !until.IsZero() && (s.Now.Before(until) || !s.Fingerprints.EditedAfter(until) || s.Object.Status.Update.Refused != "")
+	return !until.IsZero() && !applied.Spec(s.Object).Follows &&
+		(s.Now.Before(until) || !s.Fingerprints.EditedAfter(until) || s.Object.Status.Update.Refused != "")
 }
 
 // EndsWindow reports whether the Sandbox is to have its last look at its sources, for which no cache will do.
