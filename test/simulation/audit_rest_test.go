@@ -238,7 +238,8 @@ func (a *audit) checkLeftovers() {
 			}
 		}
 	}
-	if polled := sets.KeySet(a.running[0].poller.watches); !polled.Equal(guests) {
+	// An old VM that stays need not be polled.
+	if polled := sets.KeySet(a.running[0].poller.watches); !polled.IsSuperset(guests) || !sets.KeySet(a.virt.guests).IsSuperset(polled) {
 		a.fail(fmt.Errorf("leaked or missing polls: %v", sets.List(polled.SymmetricDifference(guests))))
 	}
 }

@@ -16,7 +16,7 @@ import (
 
 func TestSimulationOfUpdates(t *testing.T) {
 	t.Parallel()
-	tally := runSeeds(t, 3, "updates", simulateFleet)
+	tally := runSeeds(t, 4, "updates", simulateFleet)
 	wanted := []string{
 		"checks of Ready", "checks of a template's Ready", "checks of the budget", "checks of a window", "checks of a dependency", "checks of Outdated",
 		"replacements", "replacements of a VM with no root to lose", "refused edits", "lost watches", "crashes at a write", "late writes", "second leaders",

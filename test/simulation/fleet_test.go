@@ -19,6 +19,7 @@ const (
 
 var (
 	follow   = v1alpha1.Updates{Sources: v1alpha1.SourcesFollow}
+	pinned   = v1alpha1.Updates{Sources: v1alpha1.SourcesPinned}
 	ifNeeded = v1alpha1.Updates{Replace: v1alpha1.ReplaceIfNeeded}
 )
 
@@ -145,7 +146,7 @@ var fleetOperations = []struct {
 	{"revisions", 5, func(f *fleet, _ string, m *sandboxManifest) { m.revision = f.version("", 1) }},
 	{"recipe edits", 4, func(f *fleet, _ string, m *sandboxManifest) { m.job = f.version("bad", 5) }},
 	{"image edits", 4, func(f *fleet, _ string, m *sandboxManifest) {
-		if m.image != "" {
+		if m.image != "" || f.oneIn(2) {
 			m.image = f.version("bad", 5)
 		}
 	}},

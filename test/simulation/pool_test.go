@@ -222,3 +222,12 @@ func TestASnapshotHoldsALargePolicyOnceForAllSpares(t *testing.T) {
 		t.Errorf("the heap went from %d to %d bytes", before, during)
 	}
 }
+
+func TestAPoolsStatusFromAFormerLeaderIsPutRight(t *testing.T) {
+	l := newLab(t)
+	l.fillPool(anImage, 2)
+	l.run(time.Minute)
+	edit(l.api, "spares", func(pool *v1alpha1.SandboxPool) { pool.Status.AvailableReplicas = 0 })
+	l.run(moment)
+	l.expectEqual("available", l.poolStatus().AvailableReplicas, 2)
+}

@@ -98,7 +98,7 @@ func TestATemplateHasAtMostOneStatusASecond(t *testing.T) {
 
 func TestATemplateWithoutFollowersGetsNoStatus(t *testing.T) {
 	l := newUpdateLab(t, followed("1"))
-	l.start(2, sandboxManifest{updates: v1alpha1.Updates{Sources: v1alpha1.SourcesPinned}})
+	l.start(2, sandboxManifest{updates: pinned})
 	l.applyPool("base", 1)
 	l.roll(followed("2"))
 	l.expectEqual("statuses", len(l.statuses), 0)
@@ -108,4 +108,57 @@ func TestATemplateWithoutFollowersGetsNoStatus(t *testing.T) {
 	l.fail(l.api.delete(l.api.store["Sandbox"]["box-0"], "", ""))
 	l.roll(followed("3"))
 	l.expectTemplate(v1alpha1.ReasonReady, "0 of 0")
+}
+
+func TestASandboxThatBeginsToFollowInItsWindowWaitsForItsTurn(t *testing.T) {
+	l := startFollowers(t, 2)
+	for _, m := range []sandboxManifest{{updates: pinned}, {updates: pinned, revision: "2"}, {revision: "2"}} {
+		l.apply("box-1", m)
+		l.run(moment)
+	}
+	l.roll(followed("bad"))
+	l.expectEqual("not Ready", l.down(), "[box-0]")
+}
+
+func TestARevertThatOvertakesAFollowersWriteLeavesItItsPlace(t *testing.T) {
+	l := startFollowers(t, 2)
+	l.intercept = func(_ *process, r *request) error {
+		if r.verb == "update" && r.kind == "Secret" && l.ran("box-0").recipe == "2" && l.status("box-0").Phase == v1alpha1.PhaseReady {
+			r.delay, l.intercept = 2500*time.Millisecond, nil
+			l.putTemplate("base", followed("1"))
+		}
+		return nil
+	}
+	l.audit.takes = func() time.Duration { return 5 * time.Second }
+	l.roll(followed("2"))
+	l.expectAll("1", "1")
+	l.expectEqual("the generation, and the most that were not Ready", []any{l.template().Generation, l.mostDown}, "[3 1]")
+}
+
+func TestAFollowerWhoseOwnEditIsRefusedStallsItsTemplate(t *testing.T) {
+	l := newUpdateLab(t, followed("1"))
+	l.start(2, sandboxManifest{image: "1"})
+	l.apply("box-0", sandboxManifest{image: "2", updates: ifNeeded})
+	l.apply("box-0", sandboxManifest{image: "2"})
+	l.run(moment)
+	l.expectTemplate(v1alpha1.ReasonReady)
+	l.roll(followed("2"))
+	l.expectTemplate(v1alpha1.ReasonRolloutFailed, `Sandbox "box-0"`, "updates.replace: IfNeeded")
+	l.expectEqual("what the other ran", l.ran("box-1").recipe, "2")
+	l.apply("box-0", sandboxManifest{image: "1", updates: ifNeeded})
+	l.run(moment)
+	l.expectAll("2", "1")
+}
+
+func TestAStalledCanaryThatCannotTakeItsOwnConfigMapStillHalts(t *testing.T) {
+	l := startFollowers(t, 2)
+	l.roll(followed("bad"))
+	l.fail(l.api.delete(l.api.store["Secret"][tokenName], "", ""))
+	l.putValue("box-0", "2")
+	l.run(time.Minute)
+	l.expectTemplate(v1alpha1.ReasonRolloutFailed, `Sandbox "box-0"`, `Secret "token"`)
+	l.putToken("1")
+	l.roll(followed("1"))
+	l.expectAll("1", "1")
+	l.expectEqual("the most that were not Ready", l.mostDown, 1)
 }
