@@ -8,7 +8,9 @@ import (
 	"net/url"
 	"path"
 	"path/filepath"
+	"slices"
 	"strconv"
+	"strings"
 
 	"sandbar.dev/sandbar/internal/archive"
 	"sandbar.dev/sandbar/internal/frame"
@@ -71,6 +73,45 @@ func (c *Client) Download(ctx context.Context, job Copy) error {
 		return nil
 	})
 	return archive.Target{Path: job.Local, Name: path.Base(job.Guest), Progress: job.counter(total)}.Unpack(stream)
+}
+
+// enterHome goes where a relative path of the user $2 starts.
+const enterHome = `[ -z "$2" ] || while IFS=: read -r name _ id _ _ home _; do
+	case $2 in "$name" | "$id") cd "${home:-/}" || cd /; break ;; esac
+done </etc/passwd
+`
+
+// IsDir reports whether a path in the guest is a directory, or a link to one. The user is as in Copy.
+func (c *Client) IsDir(ctx context.Context, guestPath, user string) (bool, error) {
+	answer, err := c.ask(ctx, enterHome+`[ ! -d "$1" ] || printf yes`, guestPath, user)
+	return len(answer) > 0, err
+}
+
+// listMatches expands $3 without splitting it or reading it as code.
+const listMatches = enterHome + `if [ -e "$1" ]; then printf '%s\0' "$1"; exit; fi
+IFS=
+for name in $3; do
+	if [ -f "$name" ] || [ -d "$name" ]; then printf '%s\0' "$name"; fi
+done`
+
+// Glob returns the files and directories in the guest that match a shell's pattern of *, ? and [...]. A path that
+// exists as it is written matches only itself. The user is as in Copy.
+//
+// Download names a copy after the last element of its path, so the guest is not believed about that: one that the
+// pattern does not allow is left out.
+func (c *Client) Glob(ctx context.Context, pattern, user string) ([]string, error) {
+	names, err := c.ask(ctx, listMatches, pattern, user, strings.ReplaceAll(pattern, "[^", "[!"))
+	return slices.DeleteFunc(names, func(name string) bool { return !allows(path.Base(pattern), path.Base(name)) }), err
+}
+
+// allows reports whether one element of a pattern stands for a name, which must be one element on this machine too.
+func allows(pattern, name string) bool {
+	if name == pattern {
+		return true
+	}
+	hidden := strings.HasPrefix(name, ".") && !strings.HasPrefix(pattern, ".")
+	matches, _ := path.Match(strings.ReplaceAll(pattern, "[!", "[^"), name) // a malformed pattern matches nothing
+	return matches && !hidden && name != "." && filepath.IsLocal(name) && filepath.Base(name) == name
 }
 
 func (job Copy) counter(total int64) func(int64) {

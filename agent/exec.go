@@ -7,6 +7,8 @@ import (
 	"io"
 	"net/http"
 	"net/url"
+	"slices"
+	"strings"
 
 	"sandbar.dev/sandbar/internal/frame"
 )
@@ -116,6 +118,56 @@ func (cmd Command) receive(reply io.Reader) (code int, err error) {
 	}
 	_, err = io.Copy(cmd.Stdout, output)
 	return code, err
+}
+
+// printRecipeEnv loads the stored script of any release without its last line, which starts it, and passes over its
+// runs. It sets the values with the shell's own commands, so none is ever an argument of a process.
+const printRecipeEnv = `[ -e "$1" ] || exit 0
+cat=$(command -v cat) && script=$(sed '$d' "$1") && eval "$script" || exit
+perform_run() { :; }
+perform_runs || exit
+unset PATH HOME USER LOGNAME SHELL LANG
+eval "$run_env"
+exec "$cat" /proc/self/environ`
+
+// RecipeEnv returns the env of the last recipe that the guest was given, if any, for Command.Env. It holds the values
+// of Secrets. It works with the agent of every release.
+func (c *Client) RecipeEnv(ctx context.Context) ([]string, error) {
+	env, err := c.ask(ctx, printRecipeEnv, "/var/lib/sandbar/recipe/script")
+	if err != nil {
+		return nil, fmt.Errorf("read the recipe's env: %w", err)
+	}
+	return slices.DeleteFunc(env, func(entry string) bool {
+		name, _, _ := strings.Cut(entry, "=")
+		return slices.Contains([]string{"PWD", "OLDPWD", "SHLVL", "_"}, name) // the shell's own
+	}), nil
+}
+
+// maxAnswer bounds what a script of ask may print.
+const maxAnswer = 4 << 20
+
+// ask runs a script as root, and returns the texts that it prints, each of which ends in a zero byte. What is asked in
+// this way needs no new route, so every agent can answer. Standard error is dropped, since a shell may quote a value there.
+func (c *Client) ask(ctx context.Context, script string, args ...string) ([]string, error) {
+	var answer boundedAnswer
+	code, err := c.Exec(ctx, Command{Args: append([]string{"/bin/sh", "-c", script, "sh"}, args...), Stdout: &answer})
+	if err != nil {
+		return nil, err
+	}
+	if code != 0 {
+		return nil, fmt.Errorf("the guest's /bin/sh failed with exit code %d", code)
+	}
+	return strings.FieldsFunc(string(answer), func(c rune) bool { return c == 0 }), nil
+}
+
+type boundedAnswer []byte
+
+func (a *boundedAnswer) Write(p []byte) (int, error) {
+	if len(*a)+len(p) > maxAnswer {
+		return 0, fmt.Errorf("the guest's answer is longer than %d MiB", maxAnswer>>20)
+	}
+	*a = append(*a, p...)
+	return len(p), nil
 }
 
 // open sends a request whose body, and whose reply's body, may be streams.

@@ -23,12 +23,29 @@ type execFlags struct {
 	user, dir  string
 	env        []string
 	stdin, tty bool
+	recipeEnv  bool
 }
 
 func (f *execFlags) addTo(cmd *cobra.Command) {
 	cmd.Flags().StringVarP(&f.user, "user", "u", "", "the guest's user, by name or id (default root)")
 	cmd.Flags().StringVarP(&f.dir, "workdir", "w", "", "the directory to start in (default: the user's home)")
 	cmd.Flags().StringArrayVarP(&f.env, "env", "e", nil, "set `NAME=VALUE`, or pass on NAME from this environment; may be repeated")
+	cmd.Flags().BoolVar(&f.recipeEnv, "recipe-env", f.recipeEnv, "set the recipe's env, Secret values included; --env wins over it")
+}
+
+// variables returns --env as NAME=VALUE entries.
+func (f execFlags) variables() (env []string, err error) {
+	for _, entry := range f.env {
+		variable, value, set := strings.Cut(entry, "=")
+		if !set {
+			value, set = os.LookupEnv(variable)
+		}
+		if !set || variable == "" {
+			return nil, fmt.Errorf("--env %s: write NAME=VALUE, or name a variable that is set here", variable)
+		}
+		env = append(env, variable+"="+value)
+	}
+	return env, nil
 }
 
 func (p *plugin) execCommand() *cobra.Command {
@@ -36,10 +53,11 @@ func (p *plugin) execCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "exec NAME [flags] -- COMMAND [ARG...]",
 		Short: "Run a command in the guest",
-		Long: `Run a command in the guest, and exit with its code. No shell reads the arguments, and the recipe's env is not set.
-The command is ended when this one is.`,
+		Long: `Run a command in the guest, and exit with its code. No shell reads the arguments, and the recipe's env is set only
+with --recipe-env. The command is ended when this one is.`,
 		Example: `  kubectl sandbox exec lab -- uname -a
   kubectl sandbox exec lab --user debian --workdir /src --env CI=1 -- make test
+  kubectl sandbox exec lab --recipe-env -- ./deploy
   tar -c src | kubectl sandbox exec lab -- tar -x -C /srv
   kubectl sandbox exec lab -it -- top`,
 		Args:              nameAndCommand(true),
@@ -95,16 +113,11 @@ func (p *plugin) exec(ctx context.Context, name string, args []string, f execFla
 	if f.tty {
 		command.Env = []string{"TERM=" + cmp.Or(os.Getenv("TERM"), "xterm")}
 	}
-	for _, entry := range f.env {
-		variable, value, set := strings.Cut(entry, "=")
-		if !set {
-			value, set = os.LookupEnv(variable)
-		}
-		if !set || variable == "" {
-			return fmt.Errorf("--env %s: write NAME=VALUE, or name a variable that is set here", variable)
-		}
-		command.Env = append(command.Env, variable+"="+value)
+	env, err := f.variables()
+	if err != nil {
+		return err
 	}
+	command.Env = append(command.Env, env...)
 	if f.stdin {
 		command.Stdin = p.In
 	}
@@ -117,6 +130,12 @@ func (p *plugin) exec(ctx context.Context, name string, args []string, f execFla
 		ctx, cancel := context.WithCancel(ctx)
 		defer cancel()
 		command.Terminal, command.Resize = watchSize(ctx, p.Out)
+	}
+	if f.recipeEnv {
+		if env, err = r.RecipeEnv(ctx); err != nil {
+			return r.explain(err)
+		}
+		command.Env = append(env, command.Env...)
 	}
 	if keyboard := asTerminal(command.Stdin); f.tty && keyboard != nil {
 		restore, err := makeRaw(keyboard)
