@@ -96,38 +96,24 @@ func (b *bench) hangRecipes(ctx context.Context, l *lab) ([]*v1alpha1.Sandbox, e
 func (b *bench) measureWarm(ctx context.Context, l *lab, beside string) error {
 	b.say("timing %d warm starts%s", b.Samples, beside)
 	prefix := newPrefix()
-	name := objectMeta(client.ObjectKey{Namespace: l.served, Name: prefix})
-	template := &v1alpha1.SandboxTemplate{ObjectMeta: name, Spec: newSandbox(client.ObjectKey{}, "true").Spec.Blueprint}
-	pool := &v1alpha1.SandboxPool{ObjectMeta: name, Spec: v1alpha1.SandboxPoolSpec{TemplateRef: v1alpha1.LocalRef{Name: prefix}, Replicas: new(int32(spares))}}
 	spare, err := newBareSandbox(newSandbox(numbered(l.bare, prefix+"-spare", 0), "true"))
 	if err != nil {
 		return err
 	}
-	if err := errors.Join(l.Client.Create(ctx, template), l.Client.Create(ctx, pool), l.Client.Create(ctx, spare.Sandbox), spare.createParts(ctx, l)); err != nil {
+	if err := errors.Join(l.Client.Create(ctx, spare.Sandbox), spare.createParts(ctx, l)); err != nil {
 		return err
 	}
-	taker := func(namespace string, n int) *v1alpha1.Sandbox {
-		return &v1alpha1.Sandbox{ObjectMeta: objectMeta(numbered(namespace, prefix, n)), Spec: v1alpha1.SandboxSpec{
-			TemplateRef: &v1alpha1.LocalRef{Name: prefix},
-			Blueprint:   v1alpha1.Blueprint{Recipe: &v1alpha1.Recipe{Steps: []v1alpha1.Step{{Name: "job", Run: "true"}}}},
-		}}
-	}
-	if err := l.awaitSpares(ctx, pool, ""); err != nil {
+	pool, err := l.fillPool(ctx, prefix)
+	if err != nil {
 		return err
 	}
 	began := time.Now()
 	var ours, baseline []time.Duration
 	err = b.profiling(ctx, l, "warm-cpu", func() (err error) {
 		ours, baseline, err = b.alternate(ctx, func(n int) (time.Duration, error) {
-			sandbox := taker(l.served, n)
-			key := client.ObjectKeyFromObject(sandbox)
-			took, err := l.timeToReady(ctx, key, func() error { return l.Client.Create(ctx, sandbox) })
-			if err == nil && l.sighting(key).Status.Pool == "" {
-				err = fmt.Errorf("%s booted cold: %s", key.Name, l.sighting(key).Status.ColdStartReason)
-			}
-			return took, cmp.Or(err, l.awaitSpares(ctx, pool, pool.ResourceVersion))
+			return l.startWarm(ctx, pool, newTaker(numbered(l.served, prefix, n), pool))
 		}, func(n int) (time.Duration, error) {
-			sandbox := taker(l.bare, n)
+			sandbox := newTaker(numbered(l.bare, prefix, n), pool)
 			return l.timeToReady(ctx, client.ObjectKeyFromObject(sandbox), func() error { return spare.handTo(ctx, l, sandbox, b.fleet.status) })
 		})
 		return err
@@ -140,6 +126,38 @@ func (b *bench) measureWarm(ctx context.Context, l *lab, beside string) error {
 	figure := "warm start" + beside
 	b.add(latencyRow(figure, ours, baseline, 50, 1.5), latencyRow(figure, ours, baseline, 99, 4))
 	return nil
+}
+
+// fillPool makes a template and a pool of one name, and waits for its spares.
+func (l *lab) fillPool(ctx context.Context, name string) (*v1alpha1.SandboxPool, error) {
+	metadata := objectMeta(client.ObjectKey{Namespace: l.served, Name: name})
+	template := &v1alpha1.SandboxTemplate{ObjectMeta: metadata, Spec: newSandbox(client.ObjectKey{}, "true").Spec.Blueprint}
+	pool := &v1alpha1.SandboxPool{ObjectMeta: metadata, Spec: v1alpha1.SandboxPoolSpec{TemplateRef: v1alpha1.LocalRef{Name: name}, Replicas: new(int32(spares))}}
+	if err := errors.Join(l.Client.Create(ctx, template), l.Client.Create(ctx, pool)); err != nil {
+		return nil, err
+	}
+	return pool, l.awaitSpares(ctx, pool, "")
+}
+
+// newTaker has the pool's template, and one step of its own.
+func newTaker(key client.ObjectKey, pool *v1alpha1.SandboxPool) *v1alpha1.Sandbox {
+	return &v1alpha1.Sandbox{ObjectMeta: objectMeta(key), Spec: v1alpha1.SandboxSpec{
+		TemplateRef: new(pool.Spec.TemplateRef),
+		Blueprint:   v1alpha1.Blueprint{Recipe: &v1alpha1.Recipe{Steps: []v1alpha1.Step{{Name: "own", Run: "true"}}}},
+	}}
+}
+
+// startWarm times a Sandbox from its create until it is Ready, and then lets the pool refill.
+func (l *lab) startWarm(ctx context.Context, pool *v1alpha1.SandboxPool, sandbox *v1alpha1.Sandbox) (time.Duration, error) {
+	key := client.ObjectKeyFromObject(sandbox)
+	took, err := l.timeToReady(ctx, key, func() error { return l.Client.Create(ctx, sandbox) })
+	if err != nil {
+		return 0, err
+	}
+	if status := l.sighting(key).Status; status.Pool == "" {
+		return 0, fmt.Errorf("%s booted cold: %s", key.Name, status.ColdStartReason)
+	}
+	return took, l.awaitSpares(ctx, pool, pool.ResourceVersion)
 }
 
 // awaitSpares waits for the pool to be full, in a version other than the one given, and updates pool.
