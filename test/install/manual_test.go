@@ -44,7 +44,8 @@ func (s site) checkExample(t *testing.T, block string) {
 	case firstLine == "# overlay/kustomization.yaml":
 		shell(t, t.TempDir(), `cp -r "$1" . && mkdir overlay && printf %s "$2" >overlay/kustomization.yaml && kubectl kustomize overlay`,
 			must(filepath.Abs(checkout+"/config"))(t), block)
-	case strings.HasPrefix(firstLine, "#cloud-config"):
+	// These are checked only as YAML. test/e2e runs the pipelines' commands.
+	case strings.HasPrefix(firstLine, "#cloud-config"), strings.HasPrefix(firstLine, "# .github/workflows/"), firstLine == "# .gitlab-ci.yml":
 		documents(t, block)
 	default:
 		for _, document := range documents(t, block) {
