@@ -98,6 +98,7 @@ func (p *plugin) rootCommand() *cobra.Command {
 		}
 	}
 	group("Create and control:", p.newCommand(), p.retryCommand(), p.stopCommand(), p.startCommand(), p.rmCommand(), p.renderCommand())
+	group("Run one command:", p.runCommand())
 	group("Watch:", p.waitCommand(), p.statusCommand(), p.healthCommand(), p.logsCommand())
 	group("Work inside:", p.execCommand(), p.shCommand(), p.cpCommand(), p.portForwardCommand())
 	group("Check the cluster:", p.doctorCommand())
