@@ -3,7 +3,6 @@ package e2e
 import (
 	"context"
 	"encoding/json"
-	"fmt"
 	"maps"
 	"os"
 	"os/exec"
@@ -63,7 +62,7 @@ func newCIRunner(l *lab) ciRunner {
 			check(l.t, os.WriteFile(filepath.Join(r.dir, name[1]), []byte(r.files[name[1]]), 0o600))
 		}
 	}
-	l.apply(r.files["ci/role.yaml"])
+	r.grant("ci/role.yaml", "create")
 	account, err := l.cluster.ServiceAccountConfig(l.t.Context(), l.namespace, "ci")
 	check(l.t, err)
 	config, err := clientcmd.LoadFromFile(l.cluster.Kubeconfig)
@@ -73,14 +72,25 @@ func newCIRunner(l *lab) ciRunner {
 	text, err := clientcmd.Write(*config)
 	check(l.t, err)
 	r.kubeconfig = string(text)
-	eventually(l.t, "the Role to hold", func() error {
-		_, err := l.tryKubectl("", "auth", "can-i", "create", "sandboxes", "--as="+r.user())
-		return err
-	})
 	return r
 }
 
+// grant applies a Role, and waits until one of its verbs on Sandboxes is allowed.
+func (r ciRunner) grant(file, verb string) {
+	r.apply(r.files[file])
+	eventually(r.t, file+" to hold", func() error {
+		_, err := r.tryKubectl("", "auth", "can-i", verb, "sandboxes", "--as="+r.user())
+		return err
+	})
+}
+
 func (r ciRunner) user() string { return "system:serviceaccount:" + r.namespace + ":ci" }
+
+func (r ciRunner) kubeconfigFile() string {
+	file := filepath.Join(r.t.TempDir(), "kubeconfig")
+	check(r.t, os.WriteFile(file, []byte(r.kubeconfig), 0o600))
+	return file
+}
 
 // ciRun is one run of a pipeline, as its service would make it.
 type ciRun struct {
@@ -110,7 +120,8 @@ func (r ciRunner) onGitHub(id, commit string) ciRun {
 	}
 	check(r.t, yaml.Unmarshal([]byte(text), &workflow))
 	job := workflow.Jobs["test"]
-	job.Env["GITHUB_SHA"], job.Env["GITHUB_OUTPUT"] = commit, "output-"+id
+	temp := r.t.TempDir()
+	maps.Copy(job.Env, map[string]string{"GITHUB_SHA": commit, "GITHUB_OUTPUT": "output-" + id, "GITHUB_ENV": filepath.Join(temp, "env"), "RUNNER_TEMP": temp})
 	return ciRun{job.Steps, job.Env, job.Env["GITHUB_OUTPUT"]}
 }
 
@@ -123,8 +134,7 @@ func (r ciRunner) onGitLab(id, commit string) ciRun {
 	}
 	check(r.t, yaml.Unmarshal([]byte(strings.ReplaceAll(r.files[".gitlab-ci.yml"], "$CI_JOB_ID", id)), &jobs))
 	job := jobs["test"]
-	job.Variables["CI_COMMIT_SHA"], job.Variables["KUBECONFIG"] = commit, filepath.Join(r.t.TempDir(), "kubeconfig")
-	check(r.t, os.WriteFile(job.Variables["KUBECONFIG"], []byte(r.kubeconfig), 0o600))
+	job.Variables["CI_COMMIT_SHA"], job.Variables["KUBECONFIG"] = commit, r.kubeconfigFile()
 	steps := []ciStep{{Run: strings.Join(job.Script, "\n")}, {Run: strings.Join(job.AfterScript, "\n"), If: ifAlways}}
 	return ciRun{steps, job.Variables, job.Artifacts.Reports.Dotenv}
 }
@@ -146,6 +156,8 @@ func (r ciRunner) run(ctx context.Context, p ciRun) (log string, code int) {
 				cmd.Env = append(cmd.Env, name+"="+value)
 			}
 		}
+		exported, _ := os.ReadFile(p.env["GITHUB_ENV"]) // there is none until a step writes it
+		cmd.Env = append(cmd.Env, strings.FieldsFunc(string(exported), func(c rune) bool { return c == '\n' })...)
 		printed, _ := cmd.CombinedOutput() // the code says how it ended, and is -1 if it was killed
 		cancel()
 		if log += string(printed); code == 0 {
@@ -162,7 +174,7 @@ func (r ciRunner) expectEnd(ctx context.Context, p ciRun, exitCode int) string {
 	if code != exitCode {
 		r.t.Fatalf("the pipeline exited with %d, want %d:\n%s", code, exitCode, log)
 	}
-	expectContains(r.t, log, fmt.Sprintf("%q deleted", p.env["SANDBOX"]))
+	expectContains(r.t, log, "deleted")
 	var left v1alpha1.SandboxList
 	r.list(&left)
 	expectEqual(r.t, "the Sandboxes that are left", len(left.Items), 0)
@@ -247,4 +259,14 @@ func TestTheManualsPipelinesUnderTheirRole(t *testing.T) {
 	expectContains(t, r.expectVerdict(r.onGitLab("4", "bad"), 7), `step "test" failed with exit code 7`, "2 tests failed")
 
 	expectEqual(t, "the rights that the pipelines asked for", strings.Join(r.rightsAsked(), ", "), strings.Join(r.rightsGranted(), ", "))
+
+	r.grant("ci/role-for-run.yaml", "patch")
+	check(t, buildPlugin())
+	check(t, os.Mkdir(filepath.Join(r.dir, "src"), 0o700))
+	check(t, os.WriteFile(filepath.Join(r.dir, "src/test.sh"), []byte("mkdir out; echo '<failure/>' >out/report.xml; exit 3\n"), 0o600))
+	log := r.expectEnd(t.Context(), ciRun{steps: []ciStep{{Run: "sh ci/run-local.sh"}}, env: map[string]string{"KUBECONFIG": r.kubeconfigFile()}}, 3)
+	expectEqual(t, "whether run warned in:\n"+log, strings.Contains(log, "warning"), false)
+	report, err := os.ReadFile(filepath.Join(r.dir, "report.xml"))
+	check(t, err)
+	expectEqual(t, "the report that run fetched", string(report), "<failure/>\n")
 }
