@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"sandbar.dev/sandbar/agent"
@@ -14,7 +15,8 @@ const (
 	JobMachine = "job"
 	// OutputFile is $SANDBAR_OUTPUT.
 	OutputFile = "/run/sandbar-step/job-output"
-	maxOutputs = 32 << 10
+	// maxOutputs keeps a status within what a client reads, however JSON escapes them.
+	maxOutputs = 16 << 10
 )
 
 // jobEntries is what a job's journal says.
@@ -24,6 +26,12 @@ type jobEntries struct {
 	exitCode int32
 	timedOut bool
 	failures int
+}
+
+func (e jobEntries) endedWell() bool {
+	return e.failures == 0 && len(e.steps) > 0 && !slices.ContainsFunc(e.steps, func(step agent.Step) bool {
+		return step.State != agent.StepSucceeded && step.State != agent.StepSkipped
+	})
 }
 
 func readJobJournal(root string) (e jobEntries, err error) {
@@ -63,16 +71,16 @@ func ReadJob(root string, id int64) *agent.Job {
 		return job
 	}
 	job.State, job.Error, job.ExitCode, job.TimedOut = e.finished, strings.TrimSpace(strings.Join(e.errors, "\n")), e.exitCode, e.timedOut
-	cutOff := settleRunningStep(e.steps, agent.StepFailed)
+	settleRunningStep(e.steps, agent.StepFailed)
 	if !ended {
 		job.State = agent.StateInterrupted
-	} else if job.Error == "" && cutOff != nil {
-		job.Error = fmt.Sprintf("the job's runner was killed during step %q", cutOff.Name)
+	} else if !e.endedWell() {
+		job.State = agent.StateFailed
 	}
 	job.Error = strings.ToValidUTF8(job.Error[:min(len(job.Error), maxErrorSize)], "\uFFFD")
 	job.Outputs, _ = readFile(filepath.Join(root, OutputFile), maxOutputs+1) // a step may have removed it
 	if job.OutputsCut = len(job.Outputs) > maxOutputs; job.OutputsCut {
-		job.Outputs = job.Outputs[:strings.LastIndex(job.Outputs, "\n")+1]
+		job.Outputs = job.Outputs[:strings.LastIndex(job.Outputs[:maxOutputs], "\n")+1]
 	}
 	return job
 }

@@ -45,6 +45,12 @@ func everything(t testing.TB) Delivery {
 	return d
 }
 
+// wholeJob has every kind of step that a job may have.
+func wholeJob(t testing.TB) Job {
+	run := everything(t).Runs[0]
+	return Job{ID: 7, Env: run.Env, Steps: run.Steps[1 : len(run.Steps)-1], Finally: run.Steps[:1], Timeout: "1h"}
+}
+
 func TestTheSameDeliveryGivesTheSameBytesAndNamesItself(t *testing.T) {
 	script := Render(everything(t))
 	for range 20 {
@@ -57,8 +63,8 @@ func TestTheSameDeliveryGivesTheSameBytesAndNamesItself(t *testing.T) {
 	}
 }
 
-func carried(d Delivery) (names []string) {
-	script := string(Render(d))
+func carried(scripts ...[]byte) (names []string) {
+	script := string(slices.Concat(scripts...))
 	for _, f := range library() {
 		if strings.Contains(script, f.text) {
 			names = append(names, f.name)
@@ -78,7 +84,7 @@ func TestAScriptCarriesOnlyWhatItUses(t *testing.T) {
 		"reboot_guest":     `reboot: {}`,
 	}
 	for entry, step := range entries {
-		names := carried(deliveryOf(t, "[{name: x, "+step+"}]"))
+		names := carried(Render(deliveryOf(t, "[{name: x, "+step+"}]")))
 		for other := range entries {
 			if got := slices.Contains(names, other); got != (other == entry) {
 				t.Errorf("with {%s}, carrying %s is %v", step, other, got)
@@ -96,7 +102,7 @@ func TestTheLibraryIsFunctionsThatAreAllUsed(t *testing.T) {
 			t.Errorf("%s has text outside its functions: %s", path, rest)
 		}
 	}
-	used := carried(everything(t))
+	used := carried(Render(everything(t)), RenderJob(wholeJob(t)))
 	for _, f := range library() {
 		if first := slices.Index(used, f.name); first < 0 {
 			t.Errorf("nothing uses %s", f.name)
@@ -108,7 +114,13 @@ func TestTheLibraryIsFunctionsThatAreAllUsed(t *testing.T) {
 
 // Only in a whole script can shellcheck see a variable that is never set, or never read.
 func TestAWholeScriptPassesShellcheck(t *testing.T) {
-	script := Render(everything(t))
+	t.Run("a recipe", func(t *testing.T) { shellcheck(t, Render(everything(t)), "") })
+	// A job shares the recipe's settings, and has no use for some.
+	t.Run("a job", func(t *testing.T) { shellcheck(t, RenderJob(wholeJob(t)), "appears unused") })
+}
+
+func shellcheck(t *testing.T, script []byte, allowed string) {
+	t.Parallel()
 	cmd := exec.Command("shellcheck", "--shell=sh", "--severity=warning", "--format=gcc", "-")
 	cmd.Stdin = bytes.NewReader(script)
 	output, err := cmd.Output()
@@ -122,7 +134,7 @@ func TestAWholeScriptPassesShellcheck(t *testing.T) {
 	}
 	excused := regexp.MustCompile(`warning: (` + hidden + `) (is referenced but not assigned|appears unused)`)
 	for finding := range strings.Lines(string(output)) {
-		if !excused.MatchString(finding) {
+		if !excused.MatchString(finding) && (allowed == "" || !strings.Contains(finding, allowed)) {
 			t.Error(finding)
 		}
 	}

@@ -106,6 +106,8 @@ clean_up() {
 }
 
 give_way_if_superseded() {
+	# A job's steps are in a subshell, which must not go on without its runner.
+	case $run_index in 2 | 3) is_alive $$ "$runner_start" || exit ;; esac
 	is_latest && return
 	add_record 'result paused'
 	clean_up

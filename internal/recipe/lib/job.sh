@@ -19,7 +19,11 @@ job_main() {
 		register_runner
 		run_job
 		;;
-	--runner-stopped) ! is_latest || end_stray_try ;;
+	--runner-stopped)
+		# The runner that has gone may be an earlier attempt's, and the try then belongs to this one.
+		read -r _ other_pid other_start <"$run_dir/runner-$machine-$number" || exit 0
+		is_alive "$other_pid" "$other_start" || end_stray_try
+		;;
 	esac
 }
 
@@ -36,14 +40,15 @@ run_job() {
 	end_stray_try
 	[ -d "$work_dir" ] || mkdir -m 711 "$work_dir"
 	rm -f "$memory" "$output_file"
-	(umask 0 && : >"$output_file") && replace_journal || exit
-	count_memory_kills
+	# An earlier attempt's output must not pass for this one's.
+	for definition in $definitions; do rm -f "$log_dir/${definition%:*}".log*; done
+	replace_journal || exit
 
 	result=succeeded
 	set_deadline "$job_limit"
 	if ! perform_job_steps 2 1 "$last_job_step"; then
 		result=failed
-		! is_past_deadline || { result=timeout && add_record timeout; }
+		! grep -qx timeout "$journal" || result=timeout
 	fi
 	run_env="${run_env}export SANDBAR_JOB_RESULT=$result$nl"
 	set_deadline "$finally_limit"
@@ -68,15 +73,34 @@ perform_job_steps() {
 	(
 		run_index=$1 position=$(($2 - 1)) last_position=$3 try_count=$(($2 * 1000)) problem=''
 		open_memory
-		trap 'case $problem in "failed with exit code"*) ;; *) status=0 ;; esac; echo "exit $status" >>"$journal"' EXIT
+		count_memory_kills
+		trap 'print_failure_records >>"$journal"' EXIT
 		while [ "$position" -lt "$last_position" ]; do
-			is_alive $$ "$runner_start" || exit
+			# Any user's step may append to it, also after another has removed it.
+			[ -e "$output_file" ] || (umask 0 && true >"$output_file")
 			perform_step $((position + 1))
 			note_mark
 		done
 		trap - EXIT
 	) && return
+	ended_with=$?
 	end_stray_try
 	is_latest && ! is_shutting_down || exit
+	[ "$ended_with" -le 128 ] || (fail_killed_steps "$1" "$2")
 	return 1
+}
+
+print_failure_records() {
+	case $problem in 'failed with exit code'*) echo "exit $status" ;; *) echo 'exit 0' ;; esac
+	case $run_index:$problem in "2:timed out after the job's"*) echo timeout ;; esac
+}
+
+# usage: fail_killed_steps RUN FIRST_STEP. It says what the subshell could not, so that finally's failure comes second.
+fail_killed_steps() {
+	run_index=$1 problem=''
+	trap 'print_failure_records >>"$journal"' EXIT
+	read_journal
+	read_clock
+	[ "$journal_position" -lt "$2" ] || load_step "$journal_position"
+	fail_delivery "${subject:-work} was cut off, because its runner was killed"
 }

@@ -51,7 +51,8 @@ set_constants() {
 	nl='
 '
 	keep_state_in /var/lib/sandbar/recipe /run/sandbar/recipe
-	work_dir=/run/sandbar-step log_dir=/var/log/sandbar readiness_dir=/var/lib/grain/readiness disk_dir=$state_dir deadline=''
+	work_dir=/run/sandbar-step log_dir=/var/log/sandbar readiness_dir=/var/lib/grain/readiness disk_dir=$state_dir
+	deadline='' deadline_text=''
 	position=0 subject='' try_count=0 try_pid='' stamped_second='' run_env='' marked='' run_index='' first_clock=0
 	dropped_part='' power_state='' stopping='' in_script='' volumes='' volume_count=0 remembered=' '
 	read -r boot_id </proc/sys/kernel/random/boot_id

@@ -124,7 +124,9 @@ try_until_done() {
 		fi
 		stamp_readiness running "$name" "$message"
 		printf -- '--- try %s of %s %s\n' "$try" "$tries" "$problem" >>"$log"
-		sleep $((try < 10 ? try : 10)) 9>&- &
+		pause=$((try < 10 ? try : 10))
+		[ -z "$deadline" ] || [ $((now + pause * 1000)) -le "$deadline" ] || pause=$(((deadline - now) / 1000 + 1))
+		sleep "$pause" 9>&- &
 		wait $!
 		[ -z "$stopping" ] || pause_delivery
 		give_way_if_superseded
@@ -139,7 +141,7 @@ try_until_done() {
 try_once() {
 	try_count=$((try_count + 1)) timer='' problem=''
 	scratch=$work_dir/$$.$runner_start.$try_count try_token=$$-$runner_start-$try_count-
-	[ -z "$deadline" ] || limit_to_deadline
+	[ -z "$deadline" ] || limit_to_deadline || return
 	if [ -n "$timeout" ]; then
 		sleep "$timeout" 9>&- &
 		timer=$!
@@ -176,11 +178,12 @@ try_once() {
 	return 1
 }
 
-# Only a job has a deadline. It cuts a try as the step's own timeout would, a moment after it has passed.
+# Only a job has a deadline. It cuts a try as the step's own timeout would, a moment after it has passed, and
+# then lets none begin.
 limit_to_deadline() {
-	read_clock
-	left=$((deadline > now ? deadline - now + 20 : 1))
-	[ -z "$timeout" ] || [ "${timeout%.*}" -ge $((left / 1000)) ] || return 0
+	! is_past_deadline || { problem="timed out after the job's $deadline_text" && return 1; }
+	[ -z "$timeout" ] || [ $((${timeout%.*} * 1000)) -ge $((deadline - now)) ] || return 0
+	left=$((deadline - now + 20))
 	fraction=$((1000 + left % 1000))
 	timeout=$((left / 1000)).${fraction#1} timeout_text="the job's $deadline_text"
 }
@@ -214,7 +217,7 @@ describe_status() {
 		problem="failed with exit code $1 (signal $(kill -l "$1"))"
 	elif [ "$1" -ne 0 ]; then
 		problem="failed with exit code $1"
-	elif [ "$position" -gt 0 ]; then
+	elif [ "$position" -gt 0 ] && [ -n "$uses_protocol" ]; then
 		read_readiness_state
 		[ "$readiness_state" = failed ] || return 0
 		problem='exited with code 0, but reported the state failed'
