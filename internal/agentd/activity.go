@@ -1,6 +1,8 @@
 package agentd
 
 import (
+	"bufio"
+	"bytes"
 	"context"
 	"net/http"
 	"strings"
@@ -86,16 +88,21 @@ func (h *Host) watchSSH(ctx context.Context, active func()) {
 func (h *Host) sshClients() map[string]bool {
 	clients := map[string]bool{}
 	for _, table := range []string{"proc/net/tcp", "proc/net/tcp6"} {
-		text, _ := readRegular(h.path(table), 2<<20)
-		for line := range strings.Lines(string(text)) {
-			if !strings.Contains(line, ":0016 ") {
+		file, _, err := openRegular(h.path(table))
+		if err != nil {
+			continue
+		}
+		// All of it is read, since a session may stand behind any number of other sockets.
+		for lines := bufio.NewScanner(file); lines.Scan(); {
+			if !bytes.Contains(lines.Bytes(), []byte(":0016 ")) {
 				continue
 			}
 			const local, remote, state, established = 1, 2, 3, "01"
-			if fields := strings.Fields(line); len(fields) > state && strings.HasSuffix(fields[local], ":0016") && fields[state] == established {
+			if fields := strings.Fields(lines.Text()); len(fields) > state && strings.HasSuffix(fields[local], ":0016") && fields[state] == established {
 				clients[fields[remote]] = true
 			}
 		}
+		file.Close()
 	}
 	return clients
 }

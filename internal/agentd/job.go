@@ -5,7 +5,9 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"path/filepath"
 	"strconv"
+	"strings"
 	"sync"
 	"sync/atomic"
 
@@ -13,8 +15,11 @@ import (
 	"sandbar.dev/sandbar/internal/journal"
 )
 
-// jobFile holds the id of the last attempt, so that it outlives a restart of the agent, and no boot.
-const jobFile = runDir + "/last-job"
+// Each holds the boot and the id of the last attempt, for an agent that restarts. A step may empty /run, or fill the disk.
+const (
+	jobFile       = runDir + "/last-job"
+	jobFileOnDisk = "var/lib/sandbar/agent/last-job"
+)
 
 // jobs starts each attempt once.
 type jobs struct {
@@ -26,23 +31,42 @@ type jobs struct {
 }
 
 func (j *jobs) restore(h *Host) {
-	text, _ := readValue(h.path(jobFile))
-	id, _ := strconv.ParseInt(text, 10, 64)
+	for _, file := range []string{jobFile, jobFileOnDisk} {
+		text, _ := readValue(h.path(file))
+		if boot, number, _ := strings.Cut(text, " "); boot == h.bootID() {
+			id, _ := strconv.ParseInt(number, 10, 64)
+			j.last.Store(max(id, j.last.Load()))
+		}
+	}
+}
+
+func (j *jobs) record(h *Host, id int64) error {
+	text, onDisk := fmt.Appendln(nil, h.bootID(), id), h.path(jobFileOnDisk)
+	if err := os.WriteFile(h.path(jobFile), text, 0o600); err != nil {
+		return fmt.Errorf("cannot record the job: %w", err)
+	}
+	if os.MkdirAll(filepath.Dir(onDisk), 0o755) == nil {
+		_ = os.WriteFile(onDisk, text, 0o600) // on a full disk the job runs, and says so
+	}
 	j.last.Store(id)
+	return nil
 }
 
 // StartJob implements Guest. An attempt counts from when its script has arrived whole, whatever happens then.
 func (h *Host) StartJob(ctx context.Context, id int64, script io.Reader) error {
 	return h.withScript(script, func(path string) error {
+		// Asked before the lock too, so that a repeated request does not make a job that has ended look running.
+		if id <= h.jobs.last.Load() {
+			return nil
+		}
 		h.jobs.starting.Lock()
 		defer h.jobs.starting.Unlock()
 		if id <= h.jobs.last.Load() {
 			return nil
 		}
-		if err := os.WriteFile(h.path(jobFile), fmt.Appendln(nil, id), 0o600); err != nil {
+		if err := h.jobs.record(h, id); err != nil {
 			return err
 		}
-		h.jobs.last.Store(id)
 		h.jobs.failure = ""
 		if err := detach(ctx, path); err != nil {
 			h.jobs.failure = err.Error()

@@ -37,8 +37,8 @@ func (w *watch) startJobIfNeeded() {
 // IdleFor returns the target's timeout if the guest has been idle for that long, and otherwise how much is left of it.
 // The report then changes only once, however the guest is used.
 func IdleFor(status *agent.Status, timeout time.Duration) (idleFor, left time.Duration) {
-	if idle := time.Duration(min(status.IdleMS, timeout.Milliseconds()+1)) * time.Millisecond; idle < timeout {
-		return 0, timeout - max(idle, 0)
+	if idle := time.Duration(min(max(status.IdleMS, 0), timeout.Milliseconds()+1)) * time.Millisecond; idle < timeout {
+		return 0, timeout - idle
 	}
 	return timeout, 0
 }

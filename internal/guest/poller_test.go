@@ -54,6 +54,17 @@ func (g *memoryGuest) Start(_ context.Context, script io.Reader) error {
 	return err
 }
 
+// StartJob notes every request, also one that the agent would pass over.
+func (g *memoryGuest) StartJob(_ context.Context, id int64, script io.Reader) error {
+	text, err := io.ReadAll(script)
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if err = errors.Join(err, g.refusal); err == nil {
+		g.scripts, g.status.Job = append(g.scripts, string(text)), &agent.Job{ID: id, State: agent.StateRunning}
+	}
+	return err
+}
+
 func (g *memoryGuest) SetProbes(probes []agent.Probe) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
@@ -383,5 +394,3 @@ func TestReadyDropsTheWordsOfTheLastStep(t *testing.T) {
 		}
 	}
 }
-
-func (*memoryGuest) StartJob(context.Context, int64, io.Reader) error { return errors.ErrUnsupported }

@@ -86,6 +86,9 @@ func (w *watch) retarget(target Target) status.Guest {
 	if target.Delivery != w.target.Delivery {
 		w.report.DeliveryError = ""
 	}
+	if target.Job == nil || w.target.Job == nil || target.Job.ID != w.target.Job.ID {
+		w.report.JobError = ""
+	}
 	w.target = target
 	if target.SSH && !w.probingSSH {
 		w.probingSSH = true
