@@ -54,7 +54,7 @@ func TestASessionIsActivityWhileItLastsAndChangesNoVersion(t *testing.T) {
 			}))
 			go func() {
 				defer func() { _ = recover() }()
-				handler.ServeHTTP(httptest.NewRecorder(), httptest.NewRequest("POST", path, nil))
+				handler.ServeHTTP(httptest.NewRecorder(), httptest.NewRequest(http.MethodPost, path, nil))
 			}()
 			during, after := 90*time.Minute, 150*time.Minute
 			if counts {

@@ -81,7 +81,7 @@ func TestARequestThatIsRefusedOrCutShortIsNoAttempt(t *testing.T) {
 	server := NewServer(host)
 	put := func(routes http.Handler, query string, rest io.Reader) int {
 		reply := httptest.NewRecorder()
-		routes.ServeHTTP(reply, httptest.NewRequest("PUT", "/v1/job?"+query, io.MultiReader(strings.NewReader(string(noting(host, "x"))), rest)))
+		routes.ServeHTTP(reply, httptest.NewRequest(http.MethodPut, "/v1/job?"+query, io.MultiReader(strings.NewReader(string(noting(host, "x"))), rest)))
 		return reply.Code
 	}
 	for query, want := range map[string]int{"boot=first": 400, "id=0&boot=first": 400, "id=x&boot=first": 400, "id=1": 409} {

@@ -42,7 +42,9 @@ func guestSays(job agent.Job, check, upload string) func(*Observation) {
 	}
 }
 
-func stopMachine(o *Observation) { o.Lifetime.Stopped, o.Machine, o.Guest = true, Machine{Off: true}, Guest{} }
+func stopMachine(o *Observation) {
+	o.Lifetime.Stopped, o.Machine, o.Guest = true, Machine{Off: true}, Guest{}
+}
 
 // jobLine has the job's state, the conditions that are True of those that clients wait on, and Settled's reason.
 func jobLine(status v1alpha1.SandboxStatus) string {

@@ -80,8 +80,9 @@ func (o jobOutcome) is(want string, texts ...string) jobOutcome {
 	if got = strings.Join(strings.Fields(got+"; "+o.Outputs), " "); got != want {
 		o.t.Errorf("job %d is %q, want %q: %s", o.ID, got, want, o.Error)
 	}
-	rest, found := o.Error, false
+	rest := o.Error
 	for _, text := range texts {
+		var found bool
 		if _, rest, found = strings.Cut(rest, text); !found {
 			o.t.Errorf("the error of job %d lacks %q at its place: %s", o.ID, text, o.Error)
 			break
@@ -239,7 +240,7 @@ func jobLostFiles(g guest) {
 		- {name: root, run: 'echo a=1 >>"$SANDBAR_OUTPUT"'}
 		- {name: other, runAs: daemon, run: 'echo b=2 >>"$SANDBAR_OUTPUT"'}`, "")).is("ready 0: succeeded succeeded succeeded; a=1 b=2")
 
-	g.runJob(g.job("", `[{name: fill, run: "cat /dev/zero >/filler"}]`, `[{name: clear, run: rm /filler}, `+sayResult+`]`)).
+	g.runJob(g.job("", `[{name: fill, run: "cat /dev/zero >/filler 2>/dev/null"}]`, `[{name: clear, run: "seq 50000; rm /filler"}, `+sayResult+`]`)).
 		is("failed 1: failed succeeded succeeded; result=failed", `step "fill"`, "the disk is full")
 
 	job := g.job("", `[{name: remove, run: "until test -e /detached; do sleep 0.1; done; rm -r /run/sandbar"}, {name: never, run: touch /after}]`, "")

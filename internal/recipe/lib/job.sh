@@ -7,7 +7,7 @@ job_main() {
 	describe_delivery
 	describe_job
 	keep_state_in /run/sandbar/job /run/sandbar/job
-	uses_protocol='' disk_dir=/var/lib resumed='' journal_starts=0 latest_mark=0 m_clock=0
+	uses_protocol='' disk_dir=/var/lib ballast=$log_dir/job-ballast resumed='' journal_starts=0 latest_mark=0 m_clock=0
 	case $* in
 	--detach)
 		lock_store
@@ -43,6 +43,8 @@ run_job() {
 	# An earlier attempt's output must not pass for this one's.
 	for definition in $definitions; do rm -f "$log_dir/${definition%:*}".log*; done
 	replace_journal || exit
+	# A step that fills the disk must leave room for what finally prints.
+	[ "$last_job_step" -eq "$step_count" ] || disk_is_full || head -c 1048576 /dev/urandom >"$ballast"
 
 	result=succeeded
 	set_deadline "$job_limit"
@@ -56,6 +58,7 @@ run_job() {
 		perform_job_steps 3 "$last_job_step" "$last_job_step" || result=failed
 	done
 	if [ "$result" = succeeded ]; then add_record 'finished ready'; else add_record 'finished failed'; fi
+	rm -f "$ballast"
 	clean_up
 }
 
@@ -67,6 +70,7 @@ set_deadline() {
 	[ "$1" -eq 0 ] || deadline=$((now + $1))
 }
 
+# shellcheck disable=SC2030 # the subshell's own trap reads them
 # usage: perform_job_steps RUN FIRST_STEP LAST_STEP
 # A failure ends only the subshell. One that came from a shutdown or a later attempt leaves the job without an end.
 perform_job_steps() {
@@ -90,6 +94,7 @@ perform_job_steps() {
 	return 1
 }
 
+# shellcheck disable=SC2031 # it is called in the subshell that set them
 print_failure_records() {
 	case $problem in 'failed with exit code'*) echo "exit $status" ;; *) echo 'exit 0' ;; esac
 	case $run_index:$problem in "2:timed out after the job's"*) echo timeout ;; esac
