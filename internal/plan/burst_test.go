@@ -11,11 +11,11 @@ import (
 
 func TestABurstDelaysOnlyProgress(t *testing.T) {
 	in := func(phase v1alpha1.Phase, generation int64) v1alpha1.SandboxStatus {
-		settled := metav1.Condition{Type: v1alpha1.ConditionSettled, Status: metav1.ConditionFalse, Reason: string(phase)}
-		if phase == v1alpha1.PhaseReady || phase == v1alpha1.PhaseFailed {
-			settled.Status = metav1.ConditionTrue
+		ready := metav1.Condition{Type: v1alpha1.ConditionReady, Status: metav1.ConditionFalse, Reason: string(phase)}
+		if phase == v1alpha1.PhaseReady {
+			ready.Status = metav1.ConditionTrue
 		}
-		return v1alpha1.SandboxStatus{ObservedGeneration: generation, Phase: phase, Conditions: []metav1.Condition{settled}}
+		return v1alpha1.SandboxStatus{ObservedGeneration: generation, Phase: phase, Conditions: []metav1.Condition{ready}}
 	}
 	starting, ready := in(v1alpha1.PhaseStarting, 1), in(v1alpha1.PhaseReady, 1)
 	for name, test := range map[string]struct {

@@ -343,14 +343,14 @@ func TestWithProbesTheEndpointFollowsReady(t *testing.T) {
 }
 
 func TestSparesWithOldAgents(t *testing.T) {
-	for old, features := range [][]string{{agent.FeatureProbes}, nil} {
+	for i, features := range [][]string{{agent.FeatureProbes, agent.FeatureJobs}, {agent.FeatureProbes}, nil} {
 		s, p := offered(), newPool()
 		s.Objects.Instance = started().Objects.Instance
 		s.Spare.Object.CreationTimestamp = metav1.NewTime(noon)
 		p.Spares = []SpareSnapshot{{Secret: s.Spare.Object, Objects: s.Objects, Guest: status.Guest{
 			Agent: status.Up, Status: agent.Status{CloudInit: agent.CloudInit{Done: true}, Features: features},
 		}}}
-		if plan := p.Plan(); len(plan.Available()) != 1 || len(plan.OldAgents()) != old {
+		if plan := p.Plan(); len(plan.Available()) != 1 || len(plan.OldAgents()) != min(i, 1) {
 			t.Errorf("with %v, %v are available and %v old", features, plan.Available(), plan.OldAgents())
 		}
 	}
