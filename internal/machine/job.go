@@ -76,6 +76,13 @@ func (c *Content) Attempt() *Attempt {
 	return attempt
 }
 
+// Inherit gives a Secret that has no record of its job the one in a status, so that no backup of it lacks one.
+func (c *Content) Inherit(shown *v1alpha1.JobStatus) {
+	if job := c.Applied.Job; job != nil && shown != nil && shown.SpecHash == job.SpecHash && shown.State != v1alpha1.JobPending && c.Attempt() == nil {
+		c.Data[keyAttempt], _ = json.Marshal(Attempt{ID: job.ID, Status: *shown}) // plain data, which always marshals
+	}
+}
+
 // AttemptPatch stores a record, unless the Secret has changed.
 func AttemptPatch(secret metav1.Object, attempt Attempt) []byte {
 	text, _ := json.Marshal(attempt) // plain data, which always marshals

@@ -246,6 +246,9 @@ func (s Sandbox) lifetimeWith(ttl time.Duration, applied *machine.Applied) statu
 	if started := sandbox.Status.StartedAt; started != nil && applied != nil && applied.Update.StartedAt.After(started.Time) {
 		sandbox.Status.StartedAt = &metav1.Time{Time: applied.Update.StartedAt}
 	}
+	if shown := sandbox.Status.Job; shown != nil && sandbox.Spec.Job != nil && shown.SpecHash != machine.JobHash(s.Object) {
+		sandbox.Status.IdleAt = nil // a new attempt is work to do
+	}
 	return status.LifetimeOf(&sandbox, ttl, s.Now)
 }
 

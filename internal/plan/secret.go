@@ -55,7 +55,11 @@ func (s Sandbox) build(c choice, request machine.Request) (*machine.Content, *pr
 		return nil, doubt
 	}
 	content, err := request.Build(s.Sources.Values)
-	return content, problem.From(err)
+	if err != nil {
+		return nil, problem.From(err)
+	}
+	content.Inherit(s.Object.Status.Job)
+	return content, nil
 }
 
 func (s Sandbox) bind(c choice, content *machine.Content) *Write {
@@ -70,6 +74,9 @@ func (s Sandbox) bind(c choice, content *machine.Content) *Write {
 		job.Unknown = true
 		if attempt := content.Attempt(); attempt != nil {
 			job.Recorded = &attempt.Status
+		}
+		if c.action == replace { // the old Secret may have a verdict that no status has shown
+			job.Recorded = s.job(s.Bound()).Recorded
 		}
 	}
 	before := &observation.Previous

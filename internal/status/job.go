@@ -76,14 +76,16 @@ func (o Observation) job(v verdict, now time.Time) (*v1alpha1.JobStatus, time.Ti
 		job.Steps = o.jobSteps(report)
 	}
 	timeout, silence := o.jobDeadlines(job)
+	// After an outage the job may have ended well long ago, whatever else is wrong with the Sandbox.
+	asked := !o.Machine.Running || o.Guest.Agent != Untried
 	switch cause := o.interruption(report); {
 	case report != nil && (report.State == agent.StateReady || report.State == agent.StateFailed):
 		o.endJob(job, report)
 	case cause != "":
 		o.giveUpJob(job, v1alpha1.ReasonJobInterrupted, cause, report)
-	case !timeout.IsZero() && !now.Before(timeout) && !o.unasked():
+	case !timeout.IsZero() && !now.Before(timeout) && asked:
 		o.giveUpJob(job, v1alpha1.ReasonJobTimeout, "the guest has not ended it long after its timeout of "+string(o.Job.Spec.Timeout), report)
-	case !silence.IsZero() && !now.Before(silence) && !o.unasked():
+	case !silence.IsZero() && !now.Before(silence) && asked:
 		o.giveUpJob(job, v1alpha1.ReasonJobInterrupted, "the guest has been out of reach for "+short(jobSilence), report)
 	default:
 		return job, earliest(timeout, silence)
@@ -107,7 +109,7 @@ func (o Observation) jobReport() *agent.Job {
 // interruption says what has cut an attempt off, or "".
 func (o Observation) interruption(report *agent.Job) string {
 	switch job := o.Job; {
-	case job.Recorded == nil:
+	case job.Instance == "":
 		return "the VM's Secret, which had its record, was lost"
 	case job.Restored:
 		return "the Sandbox was restored from a backup that was made before its end"
