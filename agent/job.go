@@ -17,7 +17,7 @@ type Job struct {
 	ID int64 `json:"id"`
 	// State is running until finally has ended too. It is then ready or failed.
 	State string `json:"state"`
-	// Error has a paragraph for each step that failed, in order, with the last lines of its output.
+	// Error has a paragraph for each step that has failed so far, in order, with the last lines of its output.
 	Error string `json:"error,omitempty"`
 	// ExitCode is that of the first step that failed, or 0 if that did not end by itself.
 	ExitCode int32 `json:"exit_code,omitempty"`

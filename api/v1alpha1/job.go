@@ -37,7 +37,7 @@ type JobStatus struct {
 	// A hash of the job and the revision that this attempt is for.
 	SpecHash string `json:"specHash"`
 
-	// Why it failed: JobFailed, JobTimeout or JobInterrupted.
+	// Why it failed: JobFailed, JobTimeout or JobInterrupted. A step's failure is here while finally still runs.
 	// +optional
 	Reason string `json:"reason,omitempty"`
 

@@ -2883,7 +2883,8 @@ spec:
                       4 KiB in all, with Secret values redacted.'
                     type: object
                   reason:
-                    description: 'Why it failed: JobFailed, JobTimeout or JobInterrupted.'
+                    description: 'Why it failed: JobFailed, JobTimeout or JobInterrupted.
+                      A step''s failure is here while finally still runs.'
                     type: string
                   specHash:
                     description: A hash of the job and the revision that this attempt

@@ -65,19 +65,20 @@ func ReadJob(root string, id int64) *agent.Job {
 	if e.number != id {
 		e = jobEntries{}
 	}
-	job := &agent.Job{ID: id, State: agent.StateRunning, Steps: e.steps}
+	job := &agent.Job{ID: id, State: agent.StateRunning, Steps: e.steps, ExitCode: e.exitCode, TimedOut: e.timedOut}
+	job.Error = strings.TrimSpace(strings.Join(e.errors, "\n"))
+	job.Error = strings.ToValidUTF8(job.Error[:min(len(job.Error), maxErrorSize)], "\uFFFD")
 	ended := e.finished == agent.StateReady || e.finished == agent.StateFailed
 	if !ended && (alive || cmp.Or(noRunner, unknown, noJournal) != nil) {
 		return job
 	}
-	job.State, job.Error, job.ExitCode, job.TimedOut = e.finished, strings.TrimSpace(strings.Join(e.errors, "\n")), e.exitCode, e.timedOut
+	job.State = e.finished
 	settleRunningStep(e.steps, agent.StepFailed)
 	if !ended {
 		job.State = agent.StateInterrupted
 	} else if !e.endedWell() {
 		job.State = agent.StateFailed
 	}
-	job.Error = strings.ToValidUTF8(job.Error[:min(len(job.Error), maxErrorSize)], "\uFFFD")
 	job.Outputs, _ = readFile(filepath.Join(root, OutputFile), maxOutputs+1) // a step may have removed it
 	if job.OutputsCut = len(job.Outputs) > maxOutputs; job.OutputsCut {
 		job.Outputs = job.Outputs[:strings.LastIndex(job.Outputs[:maxOutputs], "\n")+1]

@@ -171,7 +171,7 @@ func valueDifferences(used []UsedObject, sources Fingerprints) (differences []Di
 			if is := sources[object.Object].Keys[key]; is == "" || is == was {
 				continue
 			}
-			if name := object.Object.String(); was == unknownDigest {
+			if name := object.String(); was == unknownDigest {
 				suspects, unknown.OfTemplate = append(suspects, name), unknown.OfTemplate || object.OfTemplate
 			} else {
 				differences = append(differences, Difference{What: name, OfTemplate: object.OfTemplate, Needs: NeedsDelivery})

@@ -66,7 +66,7 @@ func (a *Applied) documentDifferences(sandbox *v1alpha1.Sandbox, template *v1alp
 		for i := range wanted {
 			if is := wanted[i]; len(built) == len(wanted) && !built[i].sameText(is) {
 				if difference.OfTemplate = is.ofTemplate; is.source.Name != "" && (is.source == built[i].source || !is.ofTemplate && prefix != "") {
-					difference.What = is.source.Object.String()
+					difference.What = is.source.String()
 				}
 				break
 			}

@@ -186,6 +186,7 @@ func (m *SandboxMemory) pace(before, next v1alpha1.SandboxStatus, progressInterv
 	was, is := status.SettledReason(before), status.SettledReason(next)
 	switch {
 	case before.ObservedGeneration != next.ObservedGeneration, before.Update.Count != next.Update.Count, jobState(before) != jobState(next),
+		next.Job != nil && before.Job != nil && before.Job.Reason == "" && next.Job.Reason != "",
 		before.Phase == v1alpha1.PhaseReady && next.Phase != v1alpha1.PhaseReady,
 		!equality.Semantic.DeepEqual(before.Interruptions, next.Interruptions):
 		return 0

@@ -72,8 +72,11 @@ func (o Observation) job(v verdict, now time.Time) (*v1alpha1.JobStatus, time.Ti
 		return job, time.Time{}
 	}
 	report := o.jobReport()
-	if report != nil && len(report.Steps) > 0 {
+	if report != nil && len(report.Steps) > 0 || len(job.Steps) == 0 {
 		job.Steps = o.jobSteps(report)
+	}
+	if report != nil && report.Error != "" && slices.ContainsFunc(job.Steps, hasFailed) { // it is kept, in case finally is cut off
+		o.noteFailure(job, report)
 	}
 	timeout, silence := o.jobDeadlines(job)
 	// After an outage the job may have ended well long ago, whatever else is wrong with the Sandbox.
@@ -157,36 +160,49 @@ func (o Observation) jobSteps(report *agent.Job) (steps []v1alpha1.StepStatus) {
 
 // endJob believes in a success only if the guest also has every step of the spec as done.
 func (o Observation) endJob(job *v1alpha1.JobStatus, report *agent.Job) {
-	text := filter{o.Goal.Secrets}
-	undone := slices.IndexFunc(job.Steps, func(step v1alpha1.StepStatus) bool { return !isDone(step) })
-	if report.State == agent.StateReady && undone < 0 {
-		job.State, job.Message, job.ExitCode = v1alpha1.JobComplete, "the job has completed", new(int32(0))
+	if report.State == agent.StateReady && !slices.ContainsFunc(job.Steps, isUndone) {
+		*job = v1alpha1.JobStatus{State: v1alpha1.JobComplete, SpecHash: job.SpecHash, Steps: job.Steps, StartedAt: job.StartedAt}
+		job.Message, job.ExitCode = "the job has completed", new(int32(0))
 	} else {
-		job.State, job.Reason, job.Step = v1alpha1.JobFailed, v1alpha1.ReasonJobFailed, job.Steps[max(undone, 0)].Name
-		job.Message = text.details("the job's " + cmp.Or(report.Error, fmt.Sprintf("step %q did not end well, and the guest gives no reason", job.Step)))
-		if report.TimedOut {
-			job.Reason = v1alpha1.ReasonJobTimeout
-		} else if report.ExitCode != 0 {
-			job.ExitCode = new(report.ExitCode)
-		}
+		job.State = v1alpha1.JobFailed
+		o.noteFailure(job, report)
 	}
 	var leftOut string
-	if job.Outputs, leftOut = text.outputs(report); leftOut != "" {
+	if job.Outputs, leftOut = (filter{o.Goal.Secrets}).outputs(report); leftOut != "" {
 		job.Message += "\n\n" + leftOut
 	}
 }
 
+func isUndone(step v1alpha1.StepStatus) bool  { return !isDone(step) }
+func hasFailed(step v1alpha1.StepStatus) bool { return step.State == v1alpha1.StepFailed }
+
+func (o Observation) noteFailure(job *v1alpha1.JobStatus, report *agent.Job) {
+	job.Reason, job.ExitCode, job.Step = v1alpha1.ReasonJobFailed, nil, job.Steps[max(slices.IndexFunc(job.Steps, isUndone), 0)].Name
+	cause := cmp.Or(report.Error, fmt.Sprintf("step %q did not end well, and the guest gives no reason", job.Step))
+	if job.Message = (filter{o.Goal.Secrets}).details("the job's " + cause); report.TimedOut {
+		job.Reason = v1alpha1.ReasonJobTimeout
+	} else if report.ExitCode != 0 {
+		job.ExitCode = new(report.ExitCode)
+	}
+}
+
+// giveUpJob adds to a failure that came before, and does not take its place.
 func (o Observation) giveUpJob(job *v1alpha1.JobStatus, reason, cause string, report *agent.Job) {
-	text, during := filter{o.Goal.Secrets}, ""
+	during := ""
 	for i, step := range job.Steps {
-		if step.State == v1alpha1.StepRunning || step.State == v1alpha1.StepFailed {
+		if step.State == v1alpha1.StepRunning || hasFailed(step) {
 			job.Step, job.Steps[i].State, during = cmp.Or(job.Step, step.Name), v1alpha1.StepFailed, fmt.Sprintf(" in step %q", step.Name)
 		}
 	}
-	job.State, job.Reason = v1alpha1.JobFailed, reason
-	job.Message = fmt.Sprintf("the job was interrupted%s: %s; to run it again, change spec.revision or run kubectl sandbox retry", during, cause)
-	if report != nil && report.Error != "" {
-		job.Message = cut(job.Message+"\n\n"+text.details(report.Error), maxDetails)
+	job.State = v1alpha1.JobFailed
+	message := fmt.Sprintf("the job was interrupted%s: %s; to run it again, change spec.revision or run kubectl sandbox retry", during, cause)
+	switch {
+	case job.Reason != "":
+		job.Message += "\n\n" + message
+	case report != nil && report.Error != "":
+		job.Reason, job.Message = reason, message+"\n\n"+filter{o.Goal.Secrets}.details(report.Error)
+	default:
+		job.Reason, job.Message = reason, message
 	}
 }
 

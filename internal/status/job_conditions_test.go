@@ -118,7 +118,12 @@ func TestConditionsDuringAndAfterAJob(t *testing.T) {
 		"a timeout that the guest ignores": {func(*Observation) {}, 16 * time.Minute, "Failed in check: Ready Stalled Failed Settled (JobTimeout)", "5m"},
 		"a killed runner":                  {guestSays(agent.Job{State: agent.StateInterrupted}, failed, pending), 0, "Failed in check: Ready" + interrupted, "killed"},
 		"a stop":                           {stopMachine, 0, "Failed in check:" + interrupted, "stopped"},
-		"a silent guest":                   {func(o *Observation) { o.Guest = Guest{Agent: Down} }, time.Minute, "Running: Reconciling (JobRunning)", ""},
+		"a stop in finally, after a failure": {func(o *Observation) {
+			guestSays(agent.Job{State: agent.StateRunning, ExitCode: 3, Error: `step "check" failed`}, failed, agent.StepRunning)(o)
+			o.advance(0)
+			stopMachine(o)
+		}, 0, "Failed in check with 3: Stalled Failed Settled (JobFailed)", `step "check" failed`},
+		"a silent guest": {func(o *Observation) { o.Guest = Guest{Agent: Down} }, time.Minute, "Running: Reconciling (JobRunning)", ""},
 	} {
 		o := beforeItsJob()
 		o.advance(0)

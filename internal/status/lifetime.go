@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"time"
 
+	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"sandbar.dev/sandbar/api/v1alpha1"
@@ -65,13 +66,18 @@ func (l Lifetime) endingBy(t time.Time, limit string, now time.Time) Lifetime {
 // Cause says why a Sandbox has expired.
 func (l Lifetime) Cause() string { return "lifetime." + cmp.Or(l.Limit, "ttl") + " has passed" }
 
-// isIdle goes by a guest that answers, and only once the Sandbox has nothing more to wait for. A spare may have been idle
-// for long before its Sandbox began.
+// isIdle goes by a guest that answers, and only once the Sandbox has nothing more to wait for. A guest may have been idle
+// for long before that, as a spare or while its probes failed.
 func (o Observation) isIdle(v verdict, job *v1alpha1.JobStatus, now time.Time) (idle bool, recheck time.Time) {
 	timeout, started := o.Goal.IdleTimeout, o.Lifetime.StartedAt
 	if timeout == 0 || o.Lifetime.Halted() || started == nil || o.Guest.Agent != Up || o.Guest.IdleFor < timeout ||
 		v.outcome == waiting || job != nil && job.State == v1alpha1.JobRunning {
 		return false, time.Time{}
+	}
+	if was := meta.FindStatusCondition(o.Previous.Conditions, v1alpha1.ConditionReady); v.outcome == ready && was != nil {
+		if started = &was.LastTransitionTime; was.Status != metav1.ConditionTrue {
+			started = stamp(now)
+		}
 	}
 	if first := started.Add(timeout); now.Before(first) {
 		return false, first

@@ -61,7 +61,7 @@ func (o Observation) judge(b bootstrap, interruptions *v1alpha1.Interruptions) v
 		return verdict{waiting, machine.Phase, machine.Reason, machine.Message}
 	}
 	v := o.judgeGuest(b)
-	if field := o.needsJobsFeature(); v.outcome == ready && field != "" && o.Guest.Status.CloudInit.Done && !slices.Contains(o.Guest.Status.Features, agent.FeatureJobs) {
+	if field := o.tooNewForAgent(); v.outcome == ready && field != "" {
 		v = o.oldAgent(field)
 	}
 	if v.outcome == ready && o.Goal.Held {
@@ -143,8 +143,10 @@ func (o Observation) judgeSetUp(b bootstrap) verdict {
 	return o.judgeProbes(v)
 }
 
-func (o Observation) needsJobsFeature() (field string) {
+// tooNewForAgent names a field that the guest's agent cannot honour, or returns "".
+func (o Observation) tooNewForAgent() string {
 	switch {
+	case !o.Guest.Status.CloudInit.Done || slices.Contains(o.Guest.Status.Features, agent.FeatureJobs):
 	case o.Job != nil:
 		return "job"
 	case o.Goal.IdleTimeout > 0:
