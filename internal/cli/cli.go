@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"regexp"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -43,6 +44,8 @@ func (e *exitError) Error() string {
 type plugin struct {
 	genericiooptions.IOStreams
 	flags *genericclioptions.ConfigFlags
+	// warnsOfExpiry is set for the verbs whose Sandbox is the user's to extend.
+	warnsOfExpiry bool
 }
 
 // Run carries out one command line and returns its exit code.
@@ -97,10 +100,14 @@ func (p *plugin) rootCommand() *cobra.Command {
 			root.AddCommand(verb)
 		}
 	}
-	group("Create and control:", p.newCommand(), p.retryCommand(), p.stopCommand(), p.startCommand(), p.rmCommand(), p.renderCommand())
+	group("Create and control:", p.newCommand(), p.retryCommand(), p.stopCommand(), p.startCommand(), p.restartCommand(), p.extendCommand(),
+		p.rmCommand(), p.renderCommand())
 	group("Watch:", p.waitCommand(), p.statusCommand(), p.healthCommand(), p.logsCommand())
 	group("Work inside:", p.execCommand(), p.shCommand(), p.cpCommand(), p.portForwardCommand())
 	group("Check the cluster:", p.doctorCommand())
+	root.PersistentPreRun = func(verb *cobra.Command, _ []string) {
+		p.warnsOfExpiry = slices.Contains([]string{"exec", "sh", "cp", "port-forward", "logs"}, verb.Name())
+	}
 	root.AddCommand(&cobra.Command{
 		Use:     "version",
 		Short:   "Print the plugin's version",

@@ -33,13 +33,24 @@ type remote struct {
 	dialer  vmDialer
 	// managed is false when the guest has an agent of its own, or none.
 	managed bool
+	// session is nil unless reach was given a Sandbox.
+	session *session
 }
 
-// reach prepares a client for the Managed agent. Nothing is dialled yet.
+// Close ends the session and the connections.
+func (r *remote) Close() {
+	r.session.close()
+	r.Client.Close()
+}
+
+// reach prepares a client for the Managed agent. Nothing is dialled yet. A session follows the Sandbox until Close.
 func (p *plugin) reach(ctx context.Context, name string) (*remote, error) {
 	r, err := p.reachAny(ctx, name)
 	if err == nil && !r.managed {
 		return nil, fmt.Errorf("this needs Sandbar's own agent, and the agent.mode of %s is not Managed", name)
+	}
+	if err == nil && r.sandbox != nil {
+		r.session = p.openSession(ctx, r.cluster, r.sandbox)
 	}
 	return r, err
 }
@@ -109,10 +120,15 @@ func (r *remote) prepare(ctx context.Context) error {
 	return err
 }
 
-// explain adds to a call's error what the user cannot see: that the guest is not up yet, or its agent is too old.
+// explain adds to a call's error what the user cannot see: that the guest is not up yet or is being taken down, or
+// that its agent is too old.
 func (r *remote) explain(err error) error {
 	if reply, ok := errors.AsType[*agent.ReplyError](err); ok && reply.StatusCode == http.StatusNotFound {
 		return fmt.Errorf("the guest's agent does not offer this: %w", err)
+	} else if !ok && err != nil {
+		if cut := r.session.cut(); cut != nil {
+			return cut
+		}
 	}
 	if errors.Is(err, context.DeadlineExceeded) {
 		return &exitError{code: exitTimeout, cause: fmt.Errorf("the agent of VM %s did not answer in time: %w", r.vm, err)}
@@ -120,7 +136,7 @@ func (r *remote) explain(err error) error {
 	_, refused := errors.AsType[*apierrors.StatusError](err)
 	_, closed := errors.AsType[guest.PortError](err)
 	if (refused && !apierrors.IsForbidden(err) || closed || errors.Is(err, errNotRunning)) && r.sandbox != nil && !view.Has(r.sandbox, v1alpha1.ConditionAgentConnected) {
-		return fmt.Errorf("%w\n%s is not up: %s", err, r.sandbox.Name, view.Summary(r.sandbox))
+		return fmt.Errorf("%w\n%s is not up: %s", err, r.sandbox.Name, view.Summary(view.WithoutJob(r.sandbox)))
 	}
 	return err
 }

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"time"
@@ -29,9 +30,9 @@ func (p *plugin) logsCommand() *cobra.Command {
 	printer := &tail.Printer{Out: p.Out, Notice: func(text string) { p.warn("%s", text) }}
 	cmd := &cobra.Command{
 		Use:   "logs NAME",
-		Short: "Print the output of the recipe, of cloud-init or of the console",
-		Long: `Print what each step of the recipe printed when it last acted. With --follow, wait for the guest to come up, and go
-on through reboots until the recipe has ended.`,
+		Short: "Print the output of the recipe and the job, of cloud-init or of the console",
+		Long: `Print what each step of the recipe and of the job printed when it last acted. With --follow, wait for the guest to
+come up, and go on through reboots until both have ended.`,
 		Example: `  kubectl sandbox logs lab -f
   kubectl sandbox logs lab --step build
   kubectl sandbox logs lab --cloud-init
@@ -56,11 +57,11 @@ on through reboots until the recipe has ended.`,
 			return p.printLogs(cmd.Context(), args[0], printer)
 		},
 	}
-	cmd.Flags().BoolVarP(&follow, "follow", "f", false, "go on printing until the recipe, the step or cloud-init has ended")
+	cmd.Flags().BoolVarP(&follow, "follow", "f", false, "go on printing until the recipe and the job, the step or cloud-init has ended")
 	cmd.Flags().StringVar(&printer.Step, "step", "", "print only the step of this name")
 	cmd.Flags().BoolVar(&printer.CloudInit, "cloud-init", false, "print the output of cloud-init and the user-data instead")
 	cmd.Flags().BoolVar(&console, "console", false, "print the log of the serial console instead, which needs no agent")
-	cmd.Flags().BoolVar(&redacted, "redact", false, "hide the values of the Secrets that the recipe uses")
+	cmd.Flags().BoolVar(&redacted, "redact", false, "hide the values of the Secrets that the recipe and the job use")
 	cmd.MarkFlagsMutuallyExclusive("step", "cloud-init", "console")
 	cobra.CheckErr(cmd.RegisterFlagCompletionFunc("step", p.completeSteps))
 	return cmd
@@ -140,6 +141,9 @@ func (p *plugin) followLogs(ctx context.Context, name string, printer *tail.Prin
 			return r.explain(err)
 		default:
 			if !away {
+				if cut := r.session.cut(); cut != nil {
+					return cut
+				}
 				p.warn("waiting for the guest: %.500v", err)
 			}
 			away, pause = true, retryInterval
@@ -172,7 +176,7 @@ func (p *plugin) trackSettled(ctx context.Context, name string, end context.Canc
 	}
 	if err := c.follow(ctx, sandbox, func(latest *v1alpha1.Sandbox) bool {
 		sandbox = latest
-		return view.Has(latest, v1alpha1.ConditionMachineRunning) || view.Has(latest, v1alpha1.ConditionSettled)
+		return view.Has(latest, v1alpha1.ConditionMachineRunning) || view.Has(view.WithoutJob(latest), v1alpha1.ConditionSettled)
 	}); err != nil {
 		return nil, err
 	}
@@ -182,7 +186,7 @@ func (p *plugin) trackSettled(ctx context.Context, name string, end context.Canc
 			settled.Store(view.Has(latest, v1alpha1.ConditionSettled))
 			if isHalted(latest) {
 				end(p.halted(latest))
-			} else if view.Has(latest, v1alpha1.ConditionStalled) && !view.Has(latest, v1alpha1.ConditionAgentConnected) {
+			} else if view.Has(view.WithoutJob(latest), v1alpha1.ConditionStalled) && !view.Has(latest, v1alpha1.ConditionAgentConnected) {
 				end(p.stalled(latest))
 			} else if old := latest.Status.Replaces; old != "" && old == sandbox.Status.VirtualMachine {
 				end(fmt.Errorf("%s has a new VM, with logs of its own; to follow those, run this command again", latest.Name))
@@ -200,7 +204,7 @@ func (p *plugin) completeSteps(cmd *cobra.Command, args []string, _ string) ([]s
 	}
 	var names []string
 	if sandbox, err := c.get(cmd.Context(), args[0]); err == nil {
-		for _, step := range sandbox.Status.Steps {
+		for _, step := range slices.Concat(sandbox.Status.Steps, cmp.Or(sandbox.Status.Job, &v1alpha1.JobStatus{}).Steps) {
 			names = append(names, view.Line(step.Name))
 		}
 	}

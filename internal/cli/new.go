@@ -12,6 +12,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/labels"
 	"sigs.k8s.io/yaml"
 
 	"sandbar.dev/sandbar/api/v1alpha1"
@@ -20,12 +21,16 @@ import (
 	"sandbar.dev/sandbar/internal/cli/schema"
 )
 
+// createTimeout is the API server's own limit for a request.
+const createTimeout = time.Minute
+
 type newFlags struct {
 	waitFlags
-	image, template, recipe, waitFor, memory string
-	cpus                                     int64
-	ttl                                      time.Duration
-	dryRun                                   bool
+	image, template, recipe, waitFor, memory, onExpiry string
+	labels                                             []string
+	cpus                                               int64
+	ttl, idleTimeout                                   time.Duration
+	dryRun                                             bool
 }
 
 func (p *plugin) newCommand() *cobra.Command {
@@ -33,11 +38,11 @@ func (p *plugin) newCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "new [NAME]",
 		Short: "Create a Sandbox and show its progress",
-		Long: `Create a Sandbox, then show its phases and steps until it is Ready or fails. Flags and NAME win over the file.
-Without any name, one is made up.`,
+		Long: `Create a Sandbox, then show its phases and steps until it is Ready or fails, or until its job has ended. Flags and
+NAME win over the file. Without any name, one is made up. The name is printed before the wait, so also when that fails.`,
 		Example: `  kubectl sandbox new lab --image quay.io/containerdisks/debian:12 --recipe setup.sh
   kubectl sandbox new --recipe sandbox.yaml
-  name=$(kubectl sandbox new --template ci --ttl 1h --quiet)
+  name=$(kubectl sandbox new --template ci --ttl 1h --on-expiry delete --label pipeline=42 --quiet)
   kubectl sandbox new --recipe grain-recipe.yaml --dry-run >sandbox.yaml`,
 		Args:              arguments(0, 1),
 		ValidArgsFunction: cobra.NoFileCompletions,
@@ -55,13 +60,17 @@ Without any name, one is made up.`,
 	flags.StringVar(&f.waitFor, "wait", "", "what Ready means: the `MODE` auto, ssh, agent, userdata or bootstrap")
 	flags.Int64Var(&f.cpus, "cpus", 0, "the number of virtual CPUs")
 	flags.StringVar(&f.memory, "memory", "", "the guest's memory, such as 2Gi")
-	flags.DurationVar(&f.ttl, "ttl", 0, "how long the Sandbox lives before it is stopped")
+	flags.DurationVar(&f.ttl, "ttl", 0, "how long the Sandbox lives before it expires")
+	flags.DurationVar(&f.idleTimeout, "idle-timeout", 0, "how long the guest may be idle before the Sandbox expires")
+	flags.StringVar(&f.onExpiry, "on-expiry", "", "the `ACTION` when it expires: stop (the default) or delete")
+	flags.StringArrayVarP(&f.labels, "label", "l", nil, "give the Sandbox the label `KEY=VALUE`; may be repeated")
 	flags.BoolVar(&f.dryRun, "dry-run", false, "print the Sandbox instead of creating it; needs no cluster")
 	f.addTo(cmd)
 	flags.Lookup("timeout").Usage = "set readiness.timeout, and give up then with exit code 2 (default 10m)"
 	flags.Lookup("quiet").Usage = "print only the name"
 	modes := []string{"auto", "ssh", "agent", "userdata", "bootstrap"}
 	cobra.CheckErr(cmd.RegisterFlagCompletionFunc("wait", cobra.FixedCompletions(modes, cobra.ShellCompDirectiveNoFileComp)))
+	cobra.CheckErr(cmd.RegisterFlagCompletionFunc("on-expiry", cobra.FixedCompletions([]string{"stop", "delete"}, cobra.ShellCompDirectiveNoFileComp)))
 	return cmd
 }
 
@@ -93,6 +102,9 @@ func (p *plugin) create(ctx context.Context, name string, f newFlags) error {
 	}
 	goal := cmp.Or(sandbox.Spec.PowerState, v1alpha1.PowerRunning)
 	return p.changeAndWait(ctx, []string{name}, f.waitFlags, goal, func(c *cluster, ctx context.Context, _ string) (*v1alpha1.Sandbox, error) {
+		// An interrupt must not come between the creation and its name.
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), createTimeout)
+		defer cancel()
 		created, err := c.sandboxes.Create(ctx, &sandbox, metav1.CreateOptions{FieldManager: fieldManager, FieldValidation: metav1.FieldValidationStrict})
 		switch {
 		case apierrors.IsUnexpectedServerError(err):
@@ -166,6 +178,13 @@ func (f newFlags) apply(sandbox *unstructured.Unstructured, name string) (err er
 			return fmt.Errorf("--wait: %w", err)
 		}
 	}
+	onExpiry, known := expiryActions[strings.ToLower(f.onExpiry)]
+	if f.onExpiry != "" && !known {
+		return fmt.Errorf("--on-expiry: %q is neither stop nor delete", f.onExpiry)
+	}
+	if err := addLabels(sandbox, f.labels); err != nil {
+		return err
+	}
 	set := func(given bool, value any, path ...string) {
 		if given {
 			err = errors.Join(err, unstructured.SetNestedField(sandbox.Object, value, append([]string{"spec"}, path...)...))
@@ -176,9 +195,28 @@ func (f newFlags) apply(sandbox *unstructured.Unstructured, name string) (err er
 	set(f.cpus != 0, f.cpus, "machine", "cpus")
 	set(f.memory != "", f.memory, "machine", "memory")
 	set(f.ttl != 0, f.ttl.String(), "lifetime", "ttl")
+	set(f.idleTimeout != 0, f.idleTimeout.String(), "lifetime", "idleTimeout")
+	set(known, string(onExpiry), "lifetime", "onExpiry")
 	set(mode != "", string(mode), "readiness", "waitFor")
 	set(f.timeout != 0, f.timeout.String(), "readiness", "timeout")
 	return err
+}
+
+var expiryActions = map[string]v1alpha1.ExpiryAction{"stop": v1alpha1.ExpiryStop, "delete": v1alpha1.ExpiryDelete}
+
+func addLabels(sandbox *unstructured.Unstructured, entries []string) error {
+	for _, entry := range entries {
+		added, err := labels.ConvertSelectorToLabelsMap(entry)
+		if err != nil {
+			return fmt.Errorf("--label %q: write KEY=VALUE: %w", entry, err)
+		}
+		for key, value := range added {
+			if err := unstructured.SetNestedField(sandbox.Object, value, "metadata", "labels", key); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
 }
 
 // documents reads a file's documents, and passes on the warnings about its grain recipes.

@@ -23,7 +23,8 @@ func isOver(o object, goal v1alpha1.PowerState) bool {
 		return view.Pool(o).Has(v1alpha1.ConditionSettled)
 	}
 	sandbox := o.(*v1alpha1.Sandbox)
-	return view.Has(sandbox, v1alpha1.ConditionSettled) || goal == v1alpha1.PowerStopped && sandbox.Spec.PowerState != goal
+	// One that is stopped before its job began is not Settled.
+	return view.Has(sandbox, v1alpha1.ConditionSettled) || isHalted(sandbox) || goal == v1alpha1.PowerStopped && sandbox.Spec.PowerState != goal
 }
 
 func neverFollowed(template *v1alpha1.SandboxTemplate) bool {
@@ -57,9 +58,13 @@ func (w *waiter) sandboxOutcome(sandbox *v1alpha1.Sandbox) (string, error) {
 		return sandbox.Name + " is stopped", nil
 	case w.goal == v1alpha1.PowerStopped && sandbox.Spec.PowerState != w.goal:
 		return "", fmt.Errorf("%s was started again before it had stopped", sandbox.Name)
+	case view.Has(sandbox, v1alpha1.ConditionComplete):
+		return fmt.Sprintf("the job of %s is complete after %s", sandbox.Name, view.Duration(view.JobTook(sandbox))), nil
+	case view.Has(sandbox, v1alpha1.ConditionFailed):
+		return "", w.jobFailed(sandbox)
 	case view.Has(sandbox, v1alpha1.ConditionReady):
 		return fmt.Sprintf("%s is ready after %s", sandbox.Name, view.Duration(view.Took(sandbox))), nil
-	case isHalted(sandbox) && !w.chosen.byName():
+	case isHalted(sandbox) && !w.chosen.byName() && !w.ignoreJob:
 		return fmt.Sprintf("%s is %s, so it is left out", sandbox.Name, strings.ToLower(string(sandbox.Status.Phase))), nil
 	case isHalted(sandbox):
 		return "", w.halted(sandbox)
@@ -125,11 +130,39 @@ func (p *plugin) stalled(sandbox *v1alpha1.Sandbox) error {
 	return notReady(refTo(sandbox), reason, message, p.nextSteps(sandbox, reason))
 }
 
-// notReady marks the further lines of a status's message, so that none can pass for a note or a next step.
+// jobFailed says why a Sandbox has the condition Failed, and what to try next.
+func (p *plugin) jobFailed(sandbox *v1alpha1.Sandbox) error {
+	name, failed := sandbox.Name, meta.FindStatusCondition(sandbox.Status.Conditions, v1alpha1.ConditionFailed)
+	start, retry := p.suggest("sandbox", "start", name), p.suggest("sandbox", "retry", name)
+	if !view.JobHasEnded(sandbox) {
+		next := []string{start}
+		if !isHalted(sandbox) {
+			next = p.nextSteps(sandbox, failed.Reason)
+		}
+		return failure("the job of "+name+" has not begun", failed.Reason, failed.Message, next)
+	}
+	next, notes := []string{retry}, []string(nil)
+	switch step := sandbox.Status.Job.Step; {
+	case isHalted(sandbox):
+		next = []string{start, retry}
+		notes = []string{fmt.Sprintf("%s is %s, and the job's logs went with its guest.", name, strings.ToLower(string(sandbox.Status.Phase)))}
+	case failed.Reason == v1alpha1.ReasonJobInterrupted || step == "" || !view.Has(sandbox, v1alpha1.ConditionAgentConnected):
+		next = []string{p.suggest("describe", "sbx", name), retry}
+	default:
+		next = slices.Insert(next, 0, p.suggest("sandbox", "logs", name, "--step", step), p.suggest("sandbox", "sh", name))
+	}
+	return failure("the job of "+name+" has failed", failed.Reason, failed.Message, next, notes...)
+}
+
 func notReady(r ref, reason, message string, next []string, notes ...string) error {
-	cause := fmt.Sprintf("%s is not ready (%s): %s", r, view.Line(reason), strings.ReplaceAll(strings.TrimSpace(message), "\n", "\n  | "))
+	return failure(r.String()+" is not ready", reason, message, next, notes...)
+}
+
+// failure marks the further lines of a status's message, so that none can pass for a note or a next step.
+func failure(what, reason, message string, next []string, notes ...string) error {
+	cause := fmt.Sprintf("%s (%s): %s", what, view.Line(reason), strings.ReplaceAll(strings.TrimSpace(message), "\n", "\n  | "))
 	err := errors.New(strings.Join(slices.Concat([]string{cause}, notes, []string{"Next:\n  " + strings.Join(next, "\n  ")}), "\n\n"))
-	if reason == v1alpha1.ReasonTimeout {
+	if reason == v1alpha1.ReasonTimeout || reason == v1alpha1.ReasonJobTimeout {
 		return &exitError{code: exitTimeout, cause: err}
 	}
 	return err

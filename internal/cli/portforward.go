@@ -21,7 +21,7 @@ func (p *plugin) portForwardCommand() *cobra.Command {
 		Use:   "port-forward NAME [LOCAL:]PORT...",
 		Short: "Forward local TCP ports to the guest's loopback",
 		Long: `Listen on local ports until interrupted, and join each connection to a port on the guest's loopback. The port need
-not be in network.ports. Forwarding goes on after the guest reboots.`,
+not be in network.ports. Forwarding goes on after the guest reboots or is started again, and ends when the Sandbox is deleted.`,
 		Example: `  kubectl sandbox port-forward lab 8080:80 5432
   kubectl sandbox port-forward lab :80    # any free local port`,
 		Args:              arguments(2, unlimited),
@@ -67,6 +67,7 @@ func (p *plugin) portForward(ctx context.Context, name string, addresses []strin
 	serving, stop := context.WithCancel(ctx)
 	defer stop()
 	group, serving := errgroup.WithContext(serving)
+	group.Go(func() error { return r.session.awaitDeletion(serving) })
 	for _, pair := range pairs {
 		for _, address := range addresses {
 			listener, err := new(net.ListenConfig).Listen(ctx, "tcp", net.JoinHostPort(address, strconv.Itoa(pair.local)))

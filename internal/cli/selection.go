@@ -19,12 +19,18 @@ type selection struct {
 	names    []ref
 	selector string
 	all      bool
+	// onlySandboxes is set for a verb that has nothing to do with templates and pools.
+	onlySandboxes bool
 }
 
 // addTo gives a verb the flags, and has its arguments read into the selection.
 func (s *selection) addTo(cmd *cobra.Command) {
 	cmd.Flags().StringVarP(&s.selector, "selector", "l", "", "choose by label, with a `SELECTOR` such as app=web")
-	cmd.Flags().BoolVar(&s.all, "all", false, "choose everything in the namespace")
+	all := "choose everything in the namespace"
+	if s.onlySandboxes {
+		all = "choose every Sandbox in the namespace"
+	}
+	cmd.Flags().BoolVar(&s.all, "all", false, all)
 	cmd.MarkFlagsMutuallyExclusive("selector", "all")
 	cmd.Args = func(cmd *cobra.Command, args []string) error {
 		if err := s.parse(args); err != nil {
@@ -43,13 +49,17 @@ func (s *selection) parse(args []string) error {
 	}
 	for _, arg := range args {
 		r, err := parseRef(arg)
-		if err != nil {
+		if s.onlySandboxes && r.kind != sandboxKind {
+			return fmt.Errorf("%q is not a Sandbox", arg)
+		} else if err != nil {
 			return err
 		}
 		s.names = append(s.names, r)
 	}
-	if _, err := labels.Parse(s.selector); err != nil {
+	if parsed, err := labels.Parse(s.selector); err != nil {
 		return fmt.Errorf("--selector: %w", err)
+	} else if s.selector != "" && parsed.Empty() {
+		return errors.New("--selector is blank; to choose everything, write --all")
 	}
 	return nil
 }
@@ -62,7 +72,11 @@ func (p *plugin) choose(ctx context.Context, c *cluster, s selection) ([]object,
 		return c.getNamed(ctx, s.names)
 	}
 	var objects []object
-	for _, k := range kinds {
+	covered, what := kinds, "Sandbox, template or pool"
+	if s.onlySandboxes {
+		covered, what = []*kind{sandboxKind}, "Sandbox"
+	}
+	for _, k := range covered {
 		listed, err := c.list(ctx, k, s.selector)
 		if apierrors.IsForbidden(err) && k != sandboxKind {
 			p.warn("%s are left out, because you may not list them in namespace %s", k.resource, c.namespace)
@@ -76,9 +90,33 @@ func (p *plugin) choose(ctx context.Context, c *cluster, s selection) ([]object,
 	case len(objects) > 0:
 		return objects, nil
 	case s.all:
-		return nil, fmt.Errorf("found no Sandbox, template or pool in namespace %s", c.namespace)
+		return nil, noMatchError(fmt.Sprintf("found no %s in namespace %s", what, c.namespace))
 	}
-	return nil, fmt.Errorf("no Sandbox, template or pool in namespace %s matches %q", c.namespace, s.selector)
+	return nil, noMatchError(fmt.Sprintf("no %s in namespace %s matches %q", what, c.namespace, s.selector))
+}
+
+// noMatchError says that --selector or --all chose nothing.
+type noMatchError string
+
+func (e noMatchError) Error() string { return string(e) }
+
+// chooseNames reads no Sandbox that was named, so that one that is missing does not hold up the others.
+func (p *plugin) chooseNames(ctx context.Context, c *cluster, s selection) (names []string, err error) {
+	for _, r := range s.names {
+		names = append(names, r.name)
+	}
+	if s.byName() {
+		return names, nil
+	}
+	objects, err := p.choose(ctx, c, s)
+	return namesOf(objects), err
+}
+
+func namesOf(objects []object) (names []string) {
+	for _, o := range objects {
+		names = append(names, o.GetName())
+	}
+	return names
 }
 
 // getNamed reads many objects of a kind with one list, where that is allowed.

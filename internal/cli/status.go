@@ -65,9 +65,14 @@ func (p *plugin) getCurrent(ctx context.Context, name string) (*v1alpha1.Sandbox
 	if err != nil {
 		return nil, err
 	}
+	return c.catchUp(ctx, sandbox)
+}
+
+// catchUp gives the operator a moment to see the spec.
+func (c *cluster) catchUp(ctx context.Context, sandbox *v1alpha1.Sandbox) (*v1alpha1.Sandbox, error) {
 	ctx, cancel := context.WithTimeout(ctx, catchUpTimeout)
 	defer cancel()
-	err = c.follow(ctx, sandbox, func(latest *v1alpha1.Sandbox) bool {
+	err := c.follow(ctx, sandbox, func(latest *v1alpha1.Sandbox) bool {
 		sandbox = latest
 		return view.Current(latest)
 	})

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"sandbar.dev/sandbar/api/v1alpha1"
 )
@@ -15,6 +16,8 @@ import (
 type waitFlags struct {
 	timeout       time.Duration
 	noWait, quiet bool
+	// ignoreJob is no flag: the verbs that only switch the power set it.
+	ignoreJob bool
 }
 
 func (f *waitFlags) addTo(cmd *cobra.Command) {
@@ -31,11 +34,12 @@ func (p *plugin) waitCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "wait NAME... | -l SELECTOR | --all",
 		Short: "Show progress until Sandboxes, templates and pools are Ready",
-		Long: `Show phases and steps until every Sandbox is Ready. The first failure ends the wait at once, with the step and
-the end of its log. The exit code is 1 after a failure and 2 after a timeout.
+		Long: `Show phases and steps until every Sandbox is Ready, or Complete if it has a job. The first failure ends the wait at
+once, with the step and the end of its log. The exit code is 1 after a failure and 2 after a timeout.
 
 template/NAME waits until a rollout has reached every follower, and pool/NAME until the pool is full. --selector and
---all cover all three kinds, pass over Sandboxes that are stopped or expired, and fail if they match nothing.`,
+--all cover all three kinds, pass over Sandboxes that are stopped or expired unless their job has failed, and fail if
+they match nothing.`,
 		Example: `  kubectl apply -f lab.yaml && kubectl sandbox wait lab
   kubectl sandbox wait db web --timeout 5m
   kubectl sandbox wait template/base pool/spares
@@ -53,16 +57,32 @@ template/NAME waits until a rollout has reached every follower, and pool/NAME un
 }
 
 // changeAndWait calls change for each name, then waits for the Sandboxes that it returns.
-func (p *plugin) changeAndWait(ctx context.Context, names []string, flags waitFlags, goal v1alpha1.PowerState,
-	change func(*cluster, context.Context, string) (*v1alpha1.Sandbox, error),
-) error {
-	return p.findAndWait(ctx, selection{}, flags, goal, func(ctx context.Context, c *cluster) (objects []object, err error) {
-		for _, name := range names {
-			sandbox, failure := change(c, ctx, name)
-			objects, err = append(objects, sandbox), errors.Join(err, failure)
-		}
-		return objects, err
+func (p *plugin) changeAndWait(ctx context.Context, names []string, flags waitFlags, goal v1alpha1.PowerState, change edit) error {
+	return p.findAndWait(ctx, selection{}, flags, goal, func(ctx context.Context, c *cluster) ([]object, error) {
+		return c.changeEach(ctx, selection{}, names, change)
 	})
+}
+
+// edit changes the Sandbox of this name, and returns the result.
+type edit = func(*cluster, context.Context, string) (*v1alpha1.Sandbox, error)
+
+// changeEach goes on after a failure. A Sandbox that a selector chose and that has since gone is none.
+func (c *cluster) changeEach(ctx context.Context, chosen selection, names []string, change edit) (changed []object, err error) {
+	for _, name := range names {
+		if sandbox, failure := change(c, ctx, name); failure == nil {
+			changed = append(changed, sandbox)
+		} else if chosen.byName() || !apierrors.IsNotFound(failure) {
+			err = errors.Join(err, failure)
+		}
+	}
+	return changed, err
+}
+
+// await shows progress until the objects have reached the goal.
+func (p *plugin) await(ctx context.Context, c *cluster, chosen selection, objects []object, flags waitFlags, goal v1alpha1.PowerState) error {
+	w := p.newWaiter(c, chosen, objects, goal, quietly(flags.quiet, p.Out), time.Now())
+	w.ignoreJob = flags.ignoreJob || goal == v1alpha1.PowerStopped
+	return w.run(ctx)
 }
 
 // findAndWait waits for the objects that find returns. --timeout covers both.
@@ -83,7 +103,7 @@ func (p *plugin) findAndWait(ctx context.Context, chosen selection, flags waitFl
 	}
 	objects, err := find(ctx, c)
 	if err == nil && !flags.noWait {
-		err = p.newWaiter(c, chosen, objects, goal, quietly(flags.quiet, p.Out), time.Now()).run(ctx)
+		err = p.await(ctx, c, chosen, objects, flags, goal)
 		if errors.Is(err, context.Canceled) {
 			p.warn("only the wait was interrupted; in the cluster, the work goes on")
 		}

@@ -20,11 +20,13 @@ const replacementPatience = 30 * time.Second
 // waiter is one wait, for any number of objects.
 type waiter struct {
 	*plugin
-	cluster  *cluster
-	chosen   selection
-	goal     v1alpha1.PowerState
-	progress *view.Progress
-	targets  []*target
+	cluster *cluster
+	chosen  selection
+	goal    v1alpha1.PowerState
+	// ignoreJob has a Sandbox with a job judged by its machine.
+	ignoreJob bool
+	progress  *view.Progress
+	targets   []*target
 	// byRef has several targets for a name that was given twice.
 	byRef map[ref][]*target
 	left  int
@@ -97,7 +99,7 @@ func (w *waiter) follow(ctx context.Context, fail context.CancelCauseFunc) <-cha
 		case updates <- update{r, latest}:
 		case <-ctx.Done():
 		}
-		return latest == nil || w.chosen.byName() && isOver(latest, w.goal)
+		return latest == nil || w.chosen.byName() && isOver(w.asJudged(latest), w.goal)
 	}
 	for _, k := range kinds {
 		if objects := w.pending(k); len(objects) > 0 {
@@ -109,6 +111,13 @@ func (w *waiter) follow(ctx context.Context, fail context.CancelCauseFunc) <-cha
 		}
 	}
 	return updates
+}
+
+func (w *waiter) asJudged(o object) object {
+	if sandbox, ok := o.(*v1alpha1.Sandbox); ok && w.ignoreJob {
+		return view.WithoutJob(sandbox)
+	}
+	return o
 }
 
 func (w *waiter) pending(k *kind) (objects []object) {
@@ -144,7 +153,7 @@ func (w *waiter) see(ctx context.Context, u update, now time.Time) error {
 			w.progress.Forget(t.index)
 			w.end(t, fmt.Sprintf("%s was deleted or no longer matches, so it is left out", t.ref), now)
 		case u.latest.GetGeneration() >= t.latest.GetGeneration():
-			w.show(t, u.latest, now)
+			w.show(t, w.asJudged(u.latest), now)
 		}
 	}
 	return w.judge(ctx, w.byRef[u.ref], now)
@@ -192,7 +201,7 @@ func (w *waiter) judge(ctx context.Context, targets []*target, now time.Time) er
 // is, the follower may be Ready or Stalled on sources that it is about to leave.
 func (w *waiter) awaitsRollout(t *target) bool {
 	sandbox, ok := t.latest.(*v1alpha1.Sandbox)
-	if !ok || w.chosen.byName() || !sandbox.Status.Update.Follows || sandbox.Spec.TemplateRef == nil {
+	if !ok || w.chosen.byName() || !sandbox.Status.Update.Follows || sandbox.Spec.TemplateRef == nil || view.JobHasEnded(sandbox) {
 		return false
 	}
 	return slices.ContainsFunc(w.byRef[ref{templateKind, sandbox.Spec.TemplateRef.Name}], func(template *target) bool { return !template.ended })

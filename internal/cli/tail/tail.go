@@ -3,6 +3,7 @@ package tail
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -11,6 +12,7 @@ import (
 	"strings"
 
 	"sandbar.dev/sandbar/agent"
+	"sandbar.dev/sandbar/api/v1alpha1"
 	"sandbar.dev/sandbar/internal/cli/view"
 )
 
@@ -33,9 +35,8 @@ type Printer struct {
 	Step      string
 	CloudInit bool
 
-	cloudInit cursor
-	delivery  int64
-	steps     map[stepID]*cursor
+	cloudInit   cursor
+	recipe, job script
 	// last is the log that was printed from last, and midLine says that it ended without a line break.
 	last    *cursor
 	midLine bool
@@ -61,12 +62,9 @@ func (p *Printer) Print(ctx context.Context, source Source, status agent.Status)
 	if p.CloudInit {
 		return p.advance(&p.cloudInit, "cloud-init", func(offset int64) (io.ReadCloser, error) { return source.CloudInitLog(ctx, offset) })
 	}
-	if status.Recipe == nil {
-		return nil
-	}
-	p.track(status.Recipe)
-	for _, step := range p.chosen(status.Recipe) {
-		c := p.steps[stepID{step.Run, step.Name}]
+	p.track(status)
+	for _, step := range p.chosen(status) {
+		c := p.cursorOf(step)
 		acted := step.State != agent.StepSkipped && (step.State != agent.StepSucceeded || step.Changed)
 		switch {
 		case step.State == agent.StepPending:
@@ -86,30 +84,56 @@ func (p *Printer) Print(ctx context.Context, source Source, status agent.Status)
 	return nil
 }
 
-// track keeps a cursor for each step of the recipe, and for no other.
-func (p *Printer) track(recipe *agent.Recipe) {
-	steps := make(map[stepID]*cursor, len(recipe.Steps))
-	for _, step := range recipe.Steps {
-		id := stepID{step.Run, step.Name}
-		c := p.steps[id]
-		if c == nil {
-			c = &cursor{}
-		} else if recipe.Delivery != p.delivery {
-			c.old, c.complete = true, false
-		}
-		if p.Step == "" {
-			c.heading = view.Line(step.Name)
-			if step.Run == 0 {
-				c.heading += " (template)"
-			}
-		}
-		steps[id] = c
+// track keeps a cursor for each step of the recipe and the job, and for no other.
+func (p *Printer) track(status agent.Status) {
+	if recipe := status.Recipe; recipe != nil {
+		p.recipe.track(recipe.Steps, recipe.Delivery)
 	}
-	p.steps, p.delivery = steps, recipe.Delivery
+	// For a moment, an agent that is handed a job lists none of its steps.
+	if job := status.Job; job != nil && len(job.Steps) > 0 {
+		p.job.track(job.Steps, job.ID)
+	}
 }
 
-func (p *Printer) chosen(recipe *agent.Recipe) []agent.Step {
-	return slices.DeleteFunc(slices.Clone(recipe.Steps), func(step agent.Step) bool { return p.Step != "" && step.Name != p.Step })
+// script is the cursors of the recipe or of the job.
+type script struct {
+	// number is that of the delivery or of the attempt.
+	number  int64
+	cursors map[stepID]*cursor
+}
+
+func (s *script) track(steps []agent.Step, number int64) {
+	cursors := make(map[stepID]*cursor, len(steps))
+	for _, step := range steps {
+		id := stepID{step.Run, step.Name}
+		c := s.cursors[id]
+		if c == nil {
+			c = &cursor{}
+		} else if number != s.number {
+			c.old, c.complete = true, false
+		}
+		cursors[id] = c
+	}
+	s.cursors, s.number = cursors, number
+}
+
+var runNotes = map[int32]string{v1alpha1.RunTemplate: " (template)", v1alpha1.RunJob: " (job)", v1alpha1.RunFinally: " (finally)"}
+
+func (p *Printer) cursorOf(step agent.Step) *cursor {
+	id := stepID{step.Run, step.Name}
+	c := cmp.Or(p.recipe.cursors[id], p.job.cursors[id])
+	if p.Step == "" {
+		c.heading = view.Line(step.Name) + runNotes[step.Run]
+	}
+	return c
+}
+
+func allSteps(status agent.Status) []agent.Step {
+	return slices.Concat(cmp.Or(status.Recipe, &agent.Recipe{}).Steps, cmp.Or(status.Job, &agent.Job{}).Steps)
+}
+
+func (p *Printer) chosen(status agent.Status) []agent.Step {
+	return slices.DeleteFunc(allSteps(status), func(step agent.Step) bool { return p.Step != "" && step.Name != p.Step })
 }
 
 func (c *cursor) restart() { c.offset, c.tail, c.old = 0, nil, false }
@@ -159,12 +183,13 @@ func (s sink) Write(text []byte) (int, error) {
 }
 
 // Ended reports whether the chosen logs will gain nothing after a Print with this status. settled says that the
-// operator had no newer recipe to deliver before the status was read.
+// operator had no newer recipe to deliver, and no job to start, before the status was read.
 func (p *Printer) Ended(status agent.Status, settled bool) bool {
 	recipe := status.Recipe
 	switch {
 	case p.CloudInit:
 		return status.CloudInit.Done
+	case status.Job != nil && status.Job.State == agent.StateRunning:
 	case recipe == nil:
 		return settled && status.CloudInit.Done
 	case recipe.Accepted > recipe.Delivery:
@@ -172,7 +197,7 @@ func (p *Printer) Ended(status agent.Status, settled bool) bool {
 	case recipe.State == agent.StateReady || recipe.State == agent.StateFailed:
 		return settled
 	}
-	steps := p.chosen(recipe)
+	steps := p.chosen(status)
 	return p.Step != "" && len(steps) > 0 && !slices.ContainsFunc(steps, func(step agent.Step) bool {
 		return step.State == agent.StepPending || step.State == agent.StepRunning
 	})
@@ -180,17 +205,16 @@ func (p *Printer) Ended(status agent.Status, settled bool) bool {
 
 // Finish explains an output that is empty, given the last status.
 func (p *Printer) Finish(status agent.Status) error {
-	recipe := status.Recipe
 	switch {
 	case p.last != nil || p.CloudInit:
-	case recipe == nil || len(recipe.Steps) == 0:
+	case len(allSteps(status)) == 0:
 		if p.Step != "" {
 			return fmt.Errorf("there is no step %q: no recipe has started in the guest", p.Step)
 		}
 		p.Notice("no recipe has started in the guest; --cloud-init shows the output of the user-data")
-	case len(p.chosen(recipe)) == 0:
+	case len(p.chosen(status)) == 0:
 		var names []string
-		for _, step := range recipe.Steps {
+		for _, step := range allSteps(status) {
 			names = append(names, view.Line(step.Name))
 		}
 		return fmt.Errorf("there is no step %q; the steps are %s", p.Step, strings.Join(names, ", "))

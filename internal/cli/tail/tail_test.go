@@ -80,15 +80,19 @@ func TestFollowingEnds(t *testing.T) {
 		status        agent.Status
 		settled, want bool
 	}{
-		"at the recipe's end":           {status: status(1, "failed", "a:failed"), settled: true, want: true},
-		"not while an edit is on route": {status: status(1, "ready", "a:succeeded")},
-		"not with another recipe taken": {status: superseded, settled: true},
-		"not at a timeout":              {status: status(1, "running", "a:running"), settled: true},
-		"at the chosen step's end":      {printer: Printer{Step: "a"}, status: status(1, "running", "a:succeeded", "b:running"), want: true},
-		"not before the chosen step":    {printer: Printer{Step: "b"}, status: status(1, "running", "a:running", "b:pending")},
-		"without a recipe":              {status: booted, settled: true, want: true},
-		"not before a recipe starts":    {status: booted},
-		"with cloud-init":               {printer: Printer{CloudInit: true}, status: booted, want: true},
+		"at the recipe's end":             {status: status(1, "failed", "a:failed"), settled: true, want: true},
+		"not while an edit is on route":   {status: status(1, "ready", "a:succeeded")},
+		"not with another recipe taken":   {status: superseded, settled: true},
+		"not at a timeout":                {status: status(1, "running", "a:running"), settled: true},
+		"at the chosen step's end":        {printer: Printer{Step: "a"}, status: status(1, "running", "a:succeeded", "b:running"), want: true},
+		"not before the chosen step":      {printer: Printer{Step: "b"}, status: status(1, "running", "a:running", "b:pending")},
+		"without a recipe":                {status: booted, settled: true, want: true},
+		"not before a recipe starts":      {status: booted},
+		"not during a job":                {status: withJob(booted, 1, "running", "a:failed", "b:running"), settled: true},
+		"not before a job's next attempt": {status: withJob(booted, 1, "failed", "a:failed", "b:succeeded")},
+		"at a job's end":                  {status: withJob(booted, 1, "failed", "a:failed", "b:succeeded"), settled: true, want: true},
+		"at the end of a job's step":      {printer: Printer{Step: "a"}, status: withJob(booted, 1, "running", "a:failed", "b:running"), want: true},
+		"with cloud-init":                 {printer: Printer{CloudInit: true}, status: booted, want: true},
 	} {
 		if test.printer.Ended(test.status, test.settled) != test.want {
 			t.Errorf("%s: Ended is %t", what, !test.want)
@@ -100,5 +104,35 @@ func TestAnUnknownStepListsTheKnown(t *testing.T) {
 	err := (&Printer{Step: "c"}).Finish(status(1, "ready", "a:succeeded", "b\x1b[2J:succeeded"))
 	if err == nil || err.Error() != `there is no step "c"; the steps are a, b` {
 		t.Fatalf("got %v", err)
+	}
+}
+
+// withJob adds a job, whose last step is of finally.
+func withJob(to agent.Status, id int64, state string, steps ...string) agent.Status {
+	to.Job = &agent.Job{ID: id, State: state, Steps: status(0, "", steps...).Recipe.Steps}
+	for i := range steps {
+		to.Job.Steps[i].Run = 2 + int32((i+1)/len(steps))
+	}
+	return to
+}
+
+func TestAJobIsPrintedOnceForEachAttempt(t *testing.T) {
+	var out strings.Builder
+	printer, logs := &Printer{Out: &out, Notice: func(text string) { t.Error(text) }}, files{"a": "1\n", "test": "2\n", "upload": "3\n"}
+	recipe := status(1, "ready", "a:succeeded")
+	for i, round := range []struct {
+		status agent.Status
+		want   string
+	}{
+		{withJob(recipe, 1, "running", "test:running", "upload:pending"), "==> a <==\n1\n==> test (job) <==\n2\n"},
+		{withJob(recipe, 1, "running"), ""},
+		{withJob(recipe, 1, "failed", "test:failed", "upload:succeeded"), "==> upload (finally) <==\n3\n"},
+		{withJob(status(2, "ready", "a:unchanged"), 1, "failed", "test:failed", "upload:succeeded"), ""},
+		{withJob(agent.Status{}, 2, "running", "test:running", "upload:pending"), "==> test (job) <==\n2\n"},
+	} {
+		out.Reset()
+		if err := printer.Print(t.Context(), logs, round.status); err != nil || out.String() != round.want {
+			t.Fatalf("round %d printed %q with error %v, want %q", i, &out, err, round.want)
+		}
 	}
 }

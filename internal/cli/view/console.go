@@ -32,11 +32,17 @@ type Console struct {
 // NewConsole honours NO_COLOR and TERM=dumb.
 func NewConsole(out io.Writer) *Console {
 	console := &Console{out: out}
-	if file, ok := out.(*os.File); ok && term.IsTerminal(int(file.Fd())) && os.Getenv("TERM") != "dumb" {
-		console.size = func() (int, int) { return Size(file) }
+	if IsTerminal(out) && os.Getenv("TERM") != "dumb" {
+		console.size = func() (int, int) { return Size(out) }
 		console.color = os.Getenv("NO_COLOR") == ""
 	}
 	return console
+}
+
+// IsTerminal reports whether out is one, of any kind.
+func IsTerminal(out io.Writer) bool {
+	file, ok := out.(*os.File)
+	return ok && term.IsTerminal(int(file.Fd()))
 }
 
 // Size is that of a terminal, or the customary one when out does not know.

@@ -214,6 +214,12 @@ func underWay(sandbox *v1alpha1.Sandbox) (doing, detail string) {
 	if !Current(sandbox) {
 		return string(v1alpha1.PhasePending), detail
 	}
+	if job := status.Job; job != nil && job.State == v1alpha1.JobRunning {
+		if i := slices.IndexFunc(job.Steps, func(step v1alpha1.StepStatus) bool { return step.State == v1alpha1.StepRunning }); i >= 0 {
+			return jobStepName(job.Steps, i), ""
+		}
+		return v1alpha1.ReasonJobRunning, detail
+	}
 	for i, step := range status.Steps {
 		if step.State == v1alpha1.StepRunning && status.Phase == v1alpha1.PhaseBootstrapping {
 			detail = ""
@@ -230,8 +236,12 @@ func underWay(sandbox *v1alpha1.Sandbox) (doing, detail string) {
 }
 
 func betweenSteps(status v1alpha1.SandboxStatus) bool {
-	next := slices.IndexFunc(status.Steps, func(step v1alpha1.StepStatus) bool {
+	steps, active := status.Steps, status.Phase == v1alpha1.PhaseBootstrapping
+	if job := status.Job; job != nil && job.State == v1alpha1.JobRunning {
+		steps, active = job.Steps, true
+	}
+	next := slices.IndexFunc(steps, func(step v1alpha1.StepStatus) bool {
 		return step.State == v1alpha1.StepPending || step.State == v1alpha1.StepRunning
 	})
-	return status.Phase == v1alpha1.PhaseBootstrapping && next > 0 && status.Steps[next].State == v1alpha1.StepPending
+	return active && next > 0 && steps[next].State == v1alpha1.StepPending
 }

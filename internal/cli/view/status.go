@@ -8,12 +8,16 @@ import (
 	"sandbar.dev/sandbar/api/v1alpha1"
 )
 
-// StatusLine is grain's one-line status of a Sandbox whose status is current.
+// StatusLine is grain's one-line status of a Sandbox whose status is current, and then its job.
 func StatusLine(sandbox *v1alpha1.Sandbox) string {
+	return strings.Join(append(machineFields(sandbox), jobFields(sandbox.Status.Job)...), "  ")
+}
+
+func machineFields(sandbox *v1alpha1.Sandbox) []string {
 	status := sandbox.Status
 	fields := []string{sandbox.Name, "status=" + machineState(sandbox), "image=" + Line(cmp.Or(status.Image, "unknown"))}
 	if !Has(sandbox, v1alpha1.ConditionAgentConnected) {
-		return strings.Join(append(fields, "agent=unreachable"), "  ")
+		return append(fields, "agent=unreachable")
 	}
 	userData := "pending"
 	if status.UserDataRan {
@@ -30,7 +34,7 @@ func StatusLine(sandbox *v1alpha1.Sandbox) string {
 	if name := Line(report.ReadyName); name != "" {
 		fields = append(fields, "ready_name="+name)
 	}
-	return strings.Join(fields, "  ")
+	return fields
 }
 
 // machineState uses grain's words where it has them.

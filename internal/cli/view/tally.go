@@ -61,21 +61,26 @@ func (p *Progress) printCount(now time.Time) {
 
 func (p *Progress) count() string {
 	var all, ready, halted, outdated int
+	goal := "ready"
 	for _, t := range p.tracks {
 		if t.sandbox == nil || t.gone {
 			continue
 		}
 		all++
-		if Has(t.sandbox, v1alpha1.ConditionReady) {
+		passes := v1alpha1.ConditionReady
+		if t.sandbox.Status.Job != nil {
+			passes, goal = v1alpha1.ConditionComplete, "ready or complete"
+		}
+		if Has(t.sandbox, passes) {
 			ready++
-		} else if t.settled && !Has(t.sandbox, v1alpha1.ConditionStalled) {
+		} else if (t.settled || t.ended) && !Has(t.sandbox, v1alpha1.ConditionStalled) {
 			halted++
 		}
 		if Has(t.sandbox, v1alpha1.ConditionOutdated) {
 			outdated++
 		}
 	}
-	line := fmt.Sprintf("%d of %d Sandboxes are ready", ready, all)
+	line := fmt.Sprintf("%d of %d Sandboxes are %s", ready, all, goal)
 	if halted > 0 {
 		line += fmt.Sprintf("; stopped or expired: %d", halted)
 	}

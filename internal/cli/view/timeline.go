@@ -27,6 +27,7 @@ type span struct {
 var restingPhases = []v1alpha1.Phase{v1alpha1.PhaseReady, v1alpha1.PhaseFailed, v1alpha1.PhaseStopped, v1alpha1.PhaseExpired}
 
 // spans lists the phases of the current attempt, with the steps after the last Bootstrapping, or else at the end.
+// Those of a job come last.
 func spans(sandbox *v1alpha1.Sandbox, now time.Time) []span {
 	var all []span
 	timeline, holder := sandbox.Status.Timeline, -1
@@ -49,20 +50,27 @@ func spans(sandbox *v1alpha1.Sandbox, now time.Time) []span {
 		all = append(all, phase)
 	}
 	if holder < 0 {
-		return append(all, stepSpans(sandbox)...)
+		holder = len(all) - 1
 	}
-	return slices.Insert(all, holder+1, stepSpans(sandbox)...)
+	current := sandbox.Status
+	delivery := fmt.Sprintln(sandbox.Generation, current.Update.Count, current.VirtualMachine, current.Restarts)
+	all = slices.Insert(all, holder+1, stepSpans(current.Steps, delivery, stepName)...)
+	if job := current.Job; job != nil {
+		all = append(all, stepSpans(job.Steps, job.SpecHash, jobStepName)...)
+	}
+	return all
 }
 
-func stepSpans(sandbox *v1alpha1.Sandbox) []span {
+// stepSpans takes a key that changes when the steps run again.
+func stepSpans(steps []v1alpha1.StepStatus, key string, name func([]v1alpha1.StepStatus, int) string) []span {
 	var all []span
-	for i, step := range sandbox.Status.Steps {
+	for i, step := range steps {
 		if step.State == v1alpha1.StepPending {
 			continue
 		}
 		s := span{
-			key:  fmt.Sprintln(sandbox.Generation, sandbox.Status.Update.Count, sandbox.Status.VirtualMachine, sandbox.Status.Restarts, i, step.State),
-			name: stepName(sandbox.Status.Steps, i), state: step.State, ended: step.State != v1alpha1.StepRunning, isStep: true,
+			key:  fmt.Sprintln(key, i, step.State),
+			name: name(steps, i), state: step.State, ended: step.State != v1alpha1.StepRunning, isStep: true,
 		}
 		if step.Duration != nil {
 			s.took = step.Duration.Duration
@@ -115,6 +123,9 @@ func Timeline(sandbox *v1alpha1.Sandbox, columns int, now time.Time) string {
 	}
 	if phase := sandbox.Status.Phase; slices.Contains(restingPhases, phase) {
 		fmt.Fprintf(&chart, "%s after %s\n", phase, Duration(Took(sandbox)))
+	}
+	if JobHasEnded(sandbox) {
+		fmt.Fprintf(&chart, "Job %s after %s\n", sandbox.Status.Job.State, Duration(JobTook(sandbox)))
 	}
 	return chart.String()
 }
