@@ -21,8 +21,8 @@ import (
 	"sandbar.dev/sandbar/internal/cli/schema"
 )
 
-// createTimeout is the API server's own limit for a request.
-const createTimeout = time.Minute
+// nameGrace is how long the reply to a create, which has the name, is still awaited after an interrupt or a timeout.
+const nameGrace = 2 * time.Second
 
 type newFlags struct {
 	waitFlags
@@ -102,10 +102,10 @@ func (p *plugin) create(ctx context.Context, name string, f newFlags) error {
 	}
 	goal := cmp.Or(sandbox.Spec.PowerState, v1alpha1.PowerRunning)
 	return p.changeAndWait(ctx, []string{name}, f.waitFlags, goal, func(c *cluster, ctx context.Context, _ string) (*v1alpha1.Sandbox, error) {
-		// An interrupt must not come between the creation and its name.
-		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), createTimeout)
+		patient, cancel := context.WithCancel(context.WithoutCancel(ctx))
 		defer cancel()
-		created, err := c.sandboxes.Create(ctx, &sandbox, metav1.CreateOptions{FieldManager: fieldManager, FieldValidation: metav1.FieldValidationStrict})
+		defer context.AfterFunc(ctx, func() { time.AfterFunc(nameGrace, cancel) })()
+		created, err := c.sandboxes.Create(patient, &sandbox, metav1.CreateOptions{FieldManager: fieldManager, FieldValidation: metav1.FieldValidationStrict})
 		switch {
 		case apierrors.IsUnexpectedServerError(err):
 			return nil, c.explain(err)

@@ -78,12 +78,12 @@ func TestPluginAsksBeforeItDiscardsARoot(t *testing.T) {
 	template := func(name, disk string) {
 		u.apply(`{apiVersion: sandbar.dev/v1alpha1, kind: SandboxTemplate, metadata: {name: ` + name + `}, spec: {machine: {image: "` + cluster.Debian13 + `"` + disk + `}}}`)
 	}
-	template("kept", ", disk: {size: 1Gi}")
+	template("kept", ", disk: {size: 8Gi}")
 	template("lost", "")
 	u.run("new", "kept", "--template", "kept", "--label", "team=web")
 	u.run("new", "lost", "--template", "lost", "--label", "team=web")
 	u.run("new", "other", "--image", cluster.Debian13)
-	template("lost", ", disk: {size: 1Gi}") // which its Sandbox has not taken
+	template("lost", ", disk: {size: 8Gi}") // which its Sandbox has not taken
 	answer := func(reply, question, verb string, args ...string) *pluginRun {
 		run := u.plugin(verb, args...)
 		keyboard, _ := run.startOnTerminal()
