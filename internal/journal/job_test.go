@@ -37,7 +37,7 @@ func TestReadJob(t *testing.T) {
 		"an earlier attempt's":   {livingPid, strings.Replace(jobReady, "job 5", "job 4", 1), `running 0 false [] ""`},
 		"that, and no runner":    {"", strings.Replace(jobReady, "job 5", "job 4", 1), `interrupted 0 false [] ""`},
 		"ready":                  {deadPid, jobReady, `ready 0 false [succeeded skipped] ""`},
-		"in finally":             {livingPid, jobHead + failure + "exit 3\nbegin 2\n", `running 0 false [failed running] ""`},
+		"in finally":             {livingPid, jobHead + failure + "exit 3\nbegin 2\n", `running 3 false [failed running] "first\nfinished ready"`},
 		"killed in finally":      {deadPid, jobHead + failure + "exit 3\nbegin 2\n", `interrupted 3 false [failed failed] "first\nfinished ready"`},
 		"another boot":           {"then 7 100\n", jobFirstEnd, `interrupted 0 false [succeeded pending] ""`},
 		"two failures":           {deadPid, jobHead + failure + "exit 3\n" + second, `failed 3 false [failed failed] "first\nfinished ready\n\nsecond"`},
