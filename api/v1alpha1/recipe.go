@@ -37,8 +37,8 @@ type Recipe struct {
 // Step is one thing to do in the guest. A step that changes something leaves a mark, which triggers later run,
 // service and reboot steps.
 // +kubebuilder:validation:XValidation:rule="[has(self.run), has(self.packages), has(self.file), has(self.user), has(self.git), has(self.service), has(self.reboot)].exists_one(set, set)",message="give each step exactly one of run, packages, file, user, git, service and reboot"
-// +kubebuilder:validation:XValidation:rule="!has(self.runAs) || has(self.run) || has(self.git)",message="runAs is for run and git steps; for a file, set file.owner"
-// +kubebuilder:validation:XValidation:rule="!has(self.workingDir) || has(self.run)",message="workingDir is for run steps: remove it"
+// +kubebuilder:validation:XValidation:rule="!has(self.runAs) || has(self.run) || has(self.git) || has(self.service) && has(self.service.command)",message="runAs is for run and git steps, and for a service with a command; for a file, set file.owner"
+// +kubebuilder:validation:XValidation:rule="!has(self.workingDir) || has(self.run) || has(self.service) && has(self.service.command)",message="workingDir is for run steps, and for a service with a command: remove it"
 // +kubebuilder:validation:XValidation:rule="!has(self.watch) || has(self.run) || has(self.service) || has(self.reboot)",message="watch is for run, service and reboot steps; the other kinds act whenever the guest differs from them"
 type Step struct {
 	// The step's name, unique in the recipe. It is the readiness phase while the step runs.
@@ -84,11 +84,11 @@ type Step struct {
 	// +optional
 	Unless string `json:"unless,omitempty"`
 
-	// The user that a run or git step acts as. Default: root.
+	// The user that a run or git step, or a service's command, acts as. Default: root.
 	// +optional
 	RunAs AccountName `json:"runAs,omitempty"`
 
-	// Where a run step starts. Default: its user's home.
+	// Where a run step or a service's command starts. Default: its user's home, or / for a service without runAs.
 	// +optional
 	WorkingDir AbsolutePath `json:"workingDir,omitempty"`
 

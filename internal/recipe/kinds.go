@@ -56,7 +56,7 @@ func (s *script) action(step Step) string {
 	case kindGit:
 		return s.git(step)
 	case kindService:
-		return s.service(step.Service)
+		return s.service(step)
 	case kindReboot:
 		return s.call("reboot_guest")
 	default:
@@ -184,7 +184,8 @@ func (s *script) git(step Step) string {
 	return s.call("git_checkout", path.Clean(string(step.Git.Path)), step.Git.URL, step.Git.Ref, credentials)
 }
 
-func (s *script) service(service *v1alpha1.ServiceStep) string {
+func (s *script) service(step Step) string {
+	service := step.Service
 	started := service.State != v1alpha1.ServiceStopped
 	enabled := started
 	if service.Enabled != nil {
@@ -195,5 +196,9 @@ func (s *script) service(service *v1alpha1.ServiceStep) string {
 	if service.Command == "" {
 		return converge
 	}
-	return s.call("define_service", name, quote(service.Command)) + "\n\t" + converge
+	args := []string{name, quote(service.Command)}
+	if step.WorkingDir != "" {
+		args = append(args, quote(string(step.WorkingDir)))
+	}
+	return s.call("define_service", args...) + "\n\t" + converge
 }

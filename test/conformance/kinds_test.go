@@ -117,6 +117,10 @@ func TestServices(t *testing.T) {
 	g.apply(web("two", "")).ready("s")
 	g.apply(web("two", "")).ready()
 	g.expect("cat /starts; stat -c %a /etc/sandbar/services/web", "one\ntwo\n600")
+	// Any other text would restart every service at an upgrade.
+	g.expect(`sed 's/PATH=[^ ]*/PATH/; s/WORD=.*/WORD/' /etc/sandbar/services/web; grep -A1 '^.Service' /etc/systemd/system/web.service`,
+		"export PATH HOME=/root LANG=C.UTF-8\nexport WORD\nexec /bin/bash -c 'echo $WORD >>/starts; exec sleep infinity'\n"+
+			"[Service]\nExecStart=/bin/sh /etc/sandbar/services/web")
 	g.apply(`[{name: s, service: {name: web.service, state: Stopped}}, {name: gone, service: {name: gone, state: Stopped}}]`).ready("s")
 	g.expect(state, "inactive\ndisabled")
 
@@ -141,6 +145,27 @@ func TestServices(t *testing.T) {
 	g.expect("systemctl show -p After web | grep -o cloud-config.target", "cloud-config.target")
 	g.apply(`[{name: s, service: {name: gone}}]`).failed("there is no service gone")
 	g.apply(`[{name: s, service: {name: crash, command: "echo no such port; exit 3"}}]`).failed("did not stay up", "no such port")
+	expectServicesToRunAsAUser(g)
+}
+
+func expectServicesToRunAsAUser(g guest) {
+	app := func(fields string) string {
+		return `
+			- {name: u, user: {name: dev, groups: [extra]}}
+			- {name: app, watch: [], env: [{name: WORD, value: secret}], ` + fields + `
+			  service: {name: app, command: 'echo $(id -Gn) $HOME $(pwd) $WORD $USER >>/srv/starts; exec sleep 7004'}}`
+	}
+	const programs = "cd /etc/sandbar/services; stat -c '%n %U %a' app*; pgrep -cxf 'sleep 7004'"
+	g.sh(`mkdir -p "/srv/it's here"; touch /srv/starts; chmod 666 /srv/starts`)
+	g.apply(app("runAs: dev,")).ready("u", "app")
+	g.apply(app(`runAs: dev, workingDir: "/srv/it's here",`)).ready("app")
+	g.apply(app(`runAs: dev, workingDir: "/srv/it's here",`)).ready()
+	g.expect("cat /srv/starts", "dev extra /home/dev /home/dev secret dev\ndev extra /home/dev /srv/it's here secret dev")
+	g.expect(programs, "app+dev dev 600\n1")
+	g.apply(app("runAs: ghost,")).failed("there is no user ghost")
+	g.apply(app("workingDir: /absent,")).failed("there is no directory /absent")
+	g.apply(app("workingDir: /srv,")).ready("app")
+	g.expect("tail -n 1 /srv/starts | cut -d ' ' -f 1-4; "+programs, "root /root /srv secret\napp root 600\n1")
 }
 
 func TestGit(t *testing.T) {

@@ -162,4 +162,5 @@ func TestOpenRC(t *testing.T) {
 	g.apply(stopped).ready()
 	g.expect("pgrep -cxf 'sleep 7003' || true; ls /etc/runlevels/default", "0\nsandbar-resume")
 	g.apply(`[{name: crash, service: {name: crash, command: echo no such port; exit 3}}]`).failed("did not stay up", "no such port")
+	expectServicesToRunAsAUser(g)
 }

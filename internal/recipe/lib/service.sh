@@ -1,11 +1,17 @@
 # shellcheck shell=sh disable=SC2034,SC2154 # variables are shared between the files; a test checks a whole script
 # The kind service, for systemd and OpenRC.
 
-# usage: define_service NAME QUOTED_COMMAND
+# usage: define_service NAME QUOTED_COMMAND [QUOTED_DIRECTORY]
 # The command and its environment go in a private script, where no unit file's escaping applies.
 define_service() {
 	choose_shell
 	program=/etc/sandbar/services/$1 signature='# Written by a Sandbar service step.'
+	prologue="export PATH=$PATH HOME=/root LANG=C.UTF-8$nl" unit_user='' launcher=/bin/sh launcher_args=''
+	[ -z "$run_as" ] || use_service_user
+	if [ -n "$working_dir" ]; then
+		[ -d "$working_dir" ] || die "there is no directory $working_dir: make it in an earlier step, or change workingDir"
+		prologue="${prologue}cd $3 || exit$nl"
+	fi
 	if [ -d /run/systemd/system ]; then
 		definition=/etc/systemd/system/$1.service definition_mode=644
 		text="$signature
@@ -14,7 +20,7 @@ Description=$1
 After=network.target cloud-config.target
 StartLimitIntervalSec=0
 [Service]
-ExecStart=/bin/sh $program
+${unit_user}ExecStart=/bin/sh $program
 Restart=on-failure
 RestartSec=2
 [Install]
@@ -24,8 +30,8 @@ WantedBy=multi-user.target$nl"
 		text="#!/sbin/openrc-run
 $signature
 supervisor=supervise-daemon
-command=/bin/sh
-command_args=$program
+command=$launcher
+command_args=$launcher_args$program
 respawn_delay=2
 respawn_max=0
 output_log=$log_dir/service-$1.log
@@ -40,9 +46,23 @@ stop_post() { [ -z \"\$group\" ] || kill -s TERM -- \"-\$group\" 2>/dev/null || 
 	'' | *"$signature"*) ;;
 	*) die "$definition exists, and no service step wrote it: remove command, or choose another name" ;;
 	esac
-	! write_if_different "$program" root 600 \
-		"export PATH=$PATH HOME=/root LANG=C.UTF-8$nl$run_env${step_env}exec $shell -c $2$nl" || triggered=yes
+	! write_if_different "$program" "${run_as:-root}" 600 "$prologue$run_env${step_env}exec $shell -c $2$nl" || triggered=yes
 	! write_if_different "$definition" root "$definition_mode" "$text" || triggered=yes
+	for former in "/etc/sandbar/services/$1" "/etc/sandbar/services/$1"+*; do
+		[ "$former" = "$program" ] || ! [ -e "$former" ] || rm -f "$former" || exit
+	done
+}
+
+# Each user has a program of its own, so that no service ever runs what another user could have edited.
+use_service_user() {
+	need_user "$run_as"
+	program=$program+$run_as unit_user="User=$run_as$nl"
+	# OpenRC's own command_user could not open the log. Both of these set HOME, as systemd does.
+	launcher=$(command -v runuser || command -v su) launcher_args="'-s /bin/sh -- $run_as '"
+	# A new uid must give the file a new owner, and a new home needs a restart.
+	prologue="# $user_uid:$user_gid:$user_home
+export PATH=$PATH USER=$run_as LOGNAME=$run_as LANG=C.UTF-8
+cd 2>/dev/null || cd /$nl"
 }
 
 need_service_manager() {
