@@ -49,7 +49,7 @@ func Strip(object any) {
 		rules := intern.Value(networkingv1.NetworkPolicySpec{Ingress: object.Spec.Ingress, Egress: object.Spec.Egress})
 		object.Spec.Ingress, object.Spec.Egress = rules.Ingress, rules.Egress
 	case *virtv1.VirtualMachine:
-		object.Spec = virtv1.VirtualMachineSpec{RunStrategy: object.Spec.RunStrategy}
+		object.Spec = virtv1.VirtualMachineSpec{RunStrategy: object.Spec.RunStrategy, DataVolumeTemplates: object.Spec.DataVolumeTemplates}
 	case *corev1.Pod:
 		stripPod(object)
 	case *virtv1.VirtualMachineInstance:

@@ -20,6 +20,9 @@ package controllers
 // +kubebuilder:rbac:groups=networking.k8s.io,resources=networkpolicies,verbs=get;list;watch;create;update;delete
 // +kubebuilder:rbac:groups=kubevirt.io,resources=virtualmachines,verbs=get;list;watch;create;patch;delete
 
+// For a raised machine.disk.size.
+// +kubebuilder:rbac:groups="",resources=persistentvolumeclaims,verbs=get;patch
+
 // For the console of a guest whose agent does not answer.
 // +kubebuilder:rbac:groups="",resources=pods/log,verbs=get
 

@@ -33,7 +33,7 @@ type Machine struct {
 	Memory *resource.Quantity `json:"memory,omitempty"`
 
 	// Makes the root persistent; this needs CDI. Without it, the root is reset whenever the VM stops or is evicted.
-	// A change needs a new VM.
+	// Any change but a larger size needs a new VM.
 	// +optional
 	Disk *Disk `json:"disk,omitempty"`
 
@@ -84,7 +84,8 @@ type Machine struct {
 
 // Disk is a persistent root, which is deleted with its Sandbox.
 type Disk struct {
-	// The size that the root is grown to.
+	// The size that the root is grown to. It can be raised if the StorageClass allows volume expansion, and the root
+	// then grows at the next start.
 	// +kubebuilder:validation:XIntOrString
 	// +kubebuilder:validation:MaxLength=20
 	// +kubebuilder:validation:XValidation:rule="string(self).matches('^[0-9]+([.][0-9]+)?([KMGT]i|[kMGT])?$') && !quantity(string(self)).isLessThan(quantity('1Gi'))",message="write a size of at least 1Gi with its unit, such as 20Gi"
@@ -95,6 +96,16 @@ type Disk struct {
 	// +optional
 	StorageClassName string `json:"storageClassName,omitempty"`
 }
+
+// ConditionDiskResizeFailed is present while the root's claim cannot be expanded to a raised machine.disk.size, which may
+// then be lowered again. It does not affect Ready.
+const ConditionDiskResizeFailed = "DiskResizeFailed"
+
+// The reasons of DiskResizeFailed: the API server refused the request, or the storage driver did not fulfil it.
+const (
+	ReasonExpansionRefused = "ExpansionRefused"
+	ReasonExpansionFailed  = "ExpansionFailed"
+)
 
 // Volume is a further disk.
 // +kubebuilder:validation:XValidation:rule="has(self.claimName) != has(self.emptyDisk)",message="give a volume exactly one of claimName and emptyDisk"

@@ -21,6 +21,13 @@ rules:
 - apiGroups:
   - ""
   resources:
+  - persistentvolumeclaims
+  verbs:
+  - get
+  - patch
+- apiGroups:
+  - ""
+  resources:
   - pods
   verbs:
   - list

@@ -72,6 +72,9 @@ func (r *Reconciler) gatherSecret(ctx context.Context, s *plan.Sandbox, read fun
 	if s.LeftVM.Object != nil { // another leader may have created both between the two reads
 		s.Secret = r.manager.LiveSecret(ctx, key)
 	}
+	if s.NeedsOwn() {
+		s.Secret = s.WithOwn(shared.Get[virtv1.VirtualMachine](ctx, r.manager.Live, key))
+	}
 	if key.Name = s.Object.Status.Replaces; key.Name != "" && s.Secret.Absent() {
 		if former := r.manager.Secret(ctx, key).Object; former != nil {
 			s.Former.Applied = former.Applied

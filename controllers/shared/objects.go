@@ -54,6 +54,9 @@ func (m *Manager) Objects(ctx context.Context, vm plan.Machine, written plan.Ver
 	if vm.NeedsRootDisk() {
 		vm.RootDisk = m.rootDisk(ctx, types.NamespacedName{Namespace: key.Namespace, Name: machine.RootDiskName(key.Name)})
 	}
+	if vm.NeedsRootClaim() {
+		vm.RootClaim = new(Get[corev1.PersistentVolumeClaim](ctx, m.Live, types.NamespacedName{Namespace: key.Namespace, Name: machine.RootDiskName(key.Name)}))
+	}
 	if kind, names := vm.Awaited(); len(names) > 0 {
 		vm.Event = m.lastEvent(ctx, key.Namespace, kind, names)
 	}

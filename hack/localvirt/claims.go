@@ -31,6 +31,8 @@ type volume struct {
 	// image is what a DataVolume has imported. Without one, the volume is the raw file disk.img.
 	image *Image
 	inUse bool
+	// size is what the last guest saw.
+	size int64
 }
 
 func (v *volume) disk() string { return filepath.Join(v.dir, "disk.img") }
@@ -40,7 +42,7 @@ func storageClass() *storagev1.StorageClass {
 		ObjectMeta: metav1.ObjectMeta{
 			Name: StorageClass, Annotations: map[string]string{"storageclass.kubernetes.io/is-default-class": "true"},
 		},
-		Provisioner: "localvirt",
+		Provisioner: "localvirt", AllowVolumeExpansion: new(true),
 	}
 }
 
@@ -53,11 +55,13 @@ func (h *Host) runClaims() error {
 		Complete(h.reconciler(h.syncClaim))
 }
 
-// syncClaim provisions and binds. There are no PersistentVolume objects.
+// syncClaim provisions, binds and expands. There are no PersistentVolume objects.
 func (h *Host) syncClaim(ctx context.Context, key types.NamespacedName) error {
 	claim, err := h.claim(ctx, key.Namespace, key.Name)
-	if err != nil || isBound(claim) || claim.DeletionTimestamp != nil {
+	if err != nil || claim.DeletionTimestamp != nil {
 		return client.IgnoreNotFound(err)
+	} else if isBound(claim) {
+		return h.expand(ctx, claim)
 	}
 	if claim.Spec.StorageClassName == nil {
 		claim.Spec.StorageClassName = ptr.To(StorageClass)
@@ -79,6 +83,15 @@ func (h *Host) syncClaim(ctx context.Context, key types.NamespacedName) error {
 	claim.Status = corev1.PersistentVolumeClaimStatus{
 		Phase: corev1.ClaimBound, AccessModes: claim.Spec.AccessModes, Capacity: claim.Spec.Resources.Requests,
 	}
+	return h.client.Status().Update(ctx, claim)
+}
+
+// expand gives a claim what the API server has let it ask for. A guest sees that at its next start.
+func (h *Host) expand(ctx context.Context, claim *corev1.PersistentVolumeClaim) error {
+	if claim.Status.Capacity.Storage().Cmp(*claim.Spec.Resources.Requests.Storage()) >= 0 {
+		return nil
+	}
+	claim.Status.Capacity = claim.Spec.Resources.Requests
 	return h.client.Status().Update(ctx, claim)
 }
 
@@ -220,8 +233,10 @@ func (i *Instance) attachClaim(ctx context.Context, name string, disk *attachmen
 		defer i.host.mu.Unlock()
 		v.inUse = false
 	})
-	if disk.image, disk.path = v.image, v.disk(); v.image != nil {
-		disk.keep, disk.size = v.dir, claim.Spec.Resources.Requests.Storage().Value()&^(1<<20-1)
+	size := claim.Status.Capacity.Storage().Value() &^ (1<<20 - 1)
+	if disk.image, disk.path = v.image, v.disk(); v.image == nil {
+		return os.Truncate(disk.path, size)
 	}
+	disk.keep, disk.size, disk.grown, v.size = v.dir, size, v.size != 0 && v.size < size, size
 	return nil
 }

@@ -9,6 +9,7 @@ import (
 	"math"
 	"net/netip"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"slices"
 
@@ -40,6 +41,8 @@ type attachment struct {
 	// keep is where the changes to an imported image last, and size what it was grown to.
 	keep string
 	size int64
+	// grown is set if the claim has expanded since the last guest.
+	grown bool
 }
 
 func (i *Instance) startMachine(ctx context.Context, seed *guests.Seed, images map[string]Image) (Machine, error) {
@@ -135,6 +138,11 @@ func (i *Instance) startVM(ctx context.Context, seed *guests.Seed, root attachme
 	}
 	if root.keep != "" {
 		config.KeepRoot = filepath.Join(root.keep, "root.qcow2")
+	}
+	if root.grown {
+		if output, err := exec.CommandContext(ctx, "qemu-img", "resize", config.KeepRoot, fmt.Sprint(root.size)).CombinedOutput(); err != nil {
+			return nil, fmt.Errorf("growing the root: %w: %s", err, output)
+		}
 	}
 	for _, disk := range others {
 		path, err := disk.file()

@@ -230,6 +230,7 @@ func (r Request) noteApplied(spec resolve.Spec, applied *Applied) {
 	applied.Sandbox, applied.Generation, applied.Revision = r.Sandbox.UID, r.Sandbox.Generation, r.Sandbox.Spec.Revision
 	applied.Inputs, applied.Volumes = inputs(r.Sandbox), digest(guestVolumes(spec))
 	applied.PullSecret, applied.Immutables = spec.Machine.ImagePullSecret, digest(resolve.Immutable(r.Sandbox.Spec))
+	applied.RootSize = r.rootSize(spec)
 	if r.Previous == nil || applied.Own == nil {
 		applied.Own = new(withDigests(resolve.Immutable(r.Sandbox.Spec).Blueprint))
 	}

@@ -1,6 +1,7 @@
 package machine
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -30,8 +31,8 @@ const (
 	NeedsSpec Need = iota
 	NeedsDelivery
 	NeedsNewVM
-	// NeedsLargerRoot is no reason to discard a root.
-	NeedsLargerRoot
+	// NeedsResize is a size that the root's claim can be expanded to, or has been. It is no reason to discard a root.
+	NeedsResize
 )
 
 // Differences compares the values that were used with those that the sources now have. A missing source gives none.
@@ -46,7 +47,7 @@ func (a *Applied) Differences(sandbox *v1alpha1.Sandbox, sources Fingerprints) (
 		differences = a.liveDifferences(built, wanted, template.Recipe)
 	}
 	if !a.immutablesEdited(sandbox) {
-		differences = append(differences, immutableDifferences(built, wanted)...)
+		differences = append(differences, a.immutableDifferences(built, wanted, template != nil)...)
 	}
 	for i := range differences {
 		differences[i].What, differences[i].OfTemplate = "the template's "+differences[i].What, true
@@ -58,7 +59,7 @@ func (a *Applied) Differences(sandbox *v1alpha1.Sandbox, sources Fingerprints) (
 	// Only Sandbar's own agent takes a second script, and a template is taken up whole.
 	if built.AgentMode != v1alpha1.AgentManaged && slices.ContainsFunc(differences, func(d Difference) bool { return d.Needs == NeedsDelivery }) {
 		for i := range differences {
-			differences[i].Needs = max(differences[i].Needs, NeedsNewVM)
+			differences[i].Needs = NeedsNewVM
 		}
 	}
 	return differences
@@ -93,7 +94,8 @@ func (a *Applied) Edits(sandbox *v1alpha1.Sandbox, sources Fingerprints) []Diffe
 		return []Difference{{What: "one of machine.image, machine.architecture, machine.disk, agent, userData and networkData", Needs: NeedsNewVM}}
 	}
 	over := func(template *v1alpha1.Blueprint) []Difference {
-		return append(immutableDifferences(a.specs(sandbox, template)), a.documentDifferences(sandbox, template, sources, "")...)
+		built, wanted := a.specs(sandbox, template)
+		return append(a.immutableDifferences(built, wanted, true), a.documentDifferences(sandbox, template, sources, "")...)
 	}
 	edits := over(a.Template)
 	if template := sources.Template(sandbox.Spec.TemplateRef); template != nil {
@@ -151,13 +153,14 @@ func (a *Applied) liveDifferences(built, wanted resolve.Spec, recipe string) (li
 	return list
 }
 
-func immutableDifferences(built, wanted resolve.Spec) (list differenceList) {
+// immutableDifferences compares a raised size only if sizeKnown, since the pinned template keeps the first one.
+func (a *Applied) immutableDifferences(built, wanted resolve.Spec, sizeKnown bool) (list differenceList) {
 	compare(&list, "machine.image", NeedsNewVM, built.Machine.Image, wanted.Machine.Image)
 	compare(&list, "machine.architecture", NeedsNewVM, built.Machine.Architecture, wanted.Machine.Architecture)
-	if was, is := built.Machine.Disk, wanted.Machine.Disk; was != nil && is != nil && was.StorageClassName == is.StorageClassName && was.Size.Cmp(is.Size) < 0 {
-		list = append(list, Difference{What: "machine.disk", Needs: NeedsLargerRoot})
-	} else {
+	if was, is := built.Machine.Disk, wanted.Machine.Disk; !onlyLarger(was, is) {
 		compare(&list, "machine.disk", NeedsNewVM, was, is)
+	} else if sizeKnown {
+		compare(&list, "machine.disk.size", NeedsResize, cmp.Or(a.RootSize, &was.Size).Value(), is.Size.Value())
 	}
 	compare(&list, "agent.mode", NeedsNewVM, built.AgentMode, wanted.AgentMode)
 	return list

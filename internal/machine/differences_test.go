@@ -39,7 +39,7 @@ func edited(t *testing.T, template *v1alpha1.SandboxTemplate, fields string) *v1
 func list(differences []Difference) string {
 	var words []string
 	for _, d := range differences {
-		words = append(words, d.What+[]string{"", " (delivery)", " (VM)", " (larger)"}[d.Needs])
+		words = append(words, d.What+[]string{"", " (delivery)", " (VM)", " (resize)"}[d.Needs])
 	}
 	return strings.Join(words, ", ")
 }
@@ -81,7 +81,7 @@ func TestEdits(t *testing.T) {
 		"an image":                  {"", "machine: {image: new}", "", "machine.image (VM)"},
 		"an override is dropped":    {"machine: {image: own}", "", "", "machine.image (VM)"},
 		"a smaller root":            {"machine: {disk: {size: 2Gi}}", "machine: {disk: {size: 1Gi}}", "", "machine.disk (VM)"},
-		"a larger one":              {"machine: {disk: {size: 2Gi}}", "machine: {disk: {size: 3Gi}}", "", "machine.disk (larger)"},
+		"a larger one":              {"machine: {disk: {size: 2Gi}}", "machine: {disk: {size: 3Gi}}", "", "machine.disk.size (resize)"},
 		"in another class":          {"machine: {disk: {size: 2Gi}}", "machine: {disk: {size: 3Gi, storageClassName: fast}}", "", "machine.disk (VM)"},
 		"not the template's edit":   {"", "agent: {mode: Managed}", "machine: {image: new}", ""},
 		"moved from the template":   {"", "machine: {image: base}", "machine: {image: new}", ""},

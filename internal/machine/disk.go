@@ -8,6 +8,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"sandbar.dev/sandbar/api/v1alpha1"
@@ -19,14 +20,14 @@ import (
 func RootDiskName(name string) string { return name + "-root" }
 
 // rootDisk has none of our labels: CDI copies them to its importer's pod, which DefaultDeny would then cut off.
-func rootDisk(name string, machine v1alpha1.Machine) virtv1.DataVolumeTemplateSpec {
+func rootDisk(name string, machine v1alpha1.Machine, raisedSize *resource.Quantity) virtv1.DataVolumeTemplateSpec {
 	// A DataVolume cannot be edited, so it always reads its login from our Secret. To CDI an empty one is none.
 	registry := &cdiv1.DataVolumeSourceRegistry{URL: new("docker://" + withoutIdleTag(machine.Image)), SecretRef: &name}
 	if machine.Architecture != "" { // otherwise the importer pulls that of its own node
 		registry.Platform = &cdiv1.PlatformOptions{Architecture: machine.Architecture}
 	}
 	storage := &cdiv1.StorageSpec{}
-	storage.Resources.Requests = corev1.ResourceList{corev1.ResourceStorage: machine.Disk.Size}
+	storage.Resources.Requests = corev1.ResourceList{corev1.ResourceStorage: *cmp.Or(raisedSize, &machine.Disk.Size)}
 	if machine.Disk.StorageClassName != "" {
 		storage.StorageClassName = &machine.Disk.StorageClassName
 	}

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/utils/ptr"
 
@@ -51,6 +52,8 @@ type Applied struct {
 	TemplateGeneration int64               `json:"templateGeneration,omitempty"`
 	// Own holds, in the same form, those fields of the Sandbox that the VM was made with. The first release kept none.
 	Own *v1alpha1.Blueprint `json:"own,omitempty"`
+	// RootSize is machine.disk.size while that is more than the VM was made with.
+	RootSize *resource.Quantity `json:"rootSize,omitempty"`
 	// Used is nil in what the first release wrote.
 	Used   *Used  `json:"used,omitempty"`
 	Update Update `json:"update,omitzero"`

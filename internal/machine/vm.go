@@ -57,7 +57,7 @@ func VirtualMachine(owner Owner, name string, spec resolve.Spec, applied *Applie
 	root := virtv1.VolumeSource{ContainerDisk: &virtv1.ContainerDiskSource{Image: spec.Machine.Image}}
 	if spec.Machine.Disk != nil {
 		root = virtv1.VolumeSource{DataVolume: &virtv1.DataVolumeSource{Name: RootDiskName(name)}}
-		vm.Spec.DataVolumeTemplates = []virtv1.DataVolumeTemplateSpec{rootDisk(name, spec.Machine)}
+		vm.Spec.DataVolumeTemplates = []virtv1.DataVolumeTemplateSpec{rootDisk(name, spec.Machine, applied.RootSize)}
 	}
 	attach(&instance, rootVolume, "", root)
 	instance.Domain.Devices.Disks[0].BootOrder = ptr.To[uint](1)
@@ -183,11 +183,11 @@ func guestVolumes(spec resolve.Spec) []cloudinit.Volume {
 	return volumes
 }
 
-// withKubeVirts returns the user's entries, and those of current that KubeVirt's webhook put there.
+// withKubeVirts returns the user's entries, and those of current that KubeVirt's webhook or an ExpandedPatch put there.
 func withKubeVirts[Value ~string](current map[string]string, users map[string]Value) map[string]string {
 	merged := map[string]string{}
 	for key, value := range current {
-		if strings.Contains(key, "kubevirt.io/") {
+		if strings.Contains(key, "kubevirt.io/") || key == annotationRootSize {
 			merged[key] = value
 		}
 	}

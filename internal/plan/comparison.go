@@ -29,10 +29,14 @@ func (c comparison) mayReplace() bool {
 		template != nil && ptr.Deref(template.Spec.Updates, v1alpha1.Updates{}).Replace == v1alpha1.ReplaceIfNeeded
 }
 
-// split parts the differences that can be taken up from those that cannot.
+// split parts the differences that can be taken up from those that cannot. Before a guest has run, a new size gets a
+// new VM, since the import may have failed for want of room.
 func (c comparison) split(differences []machine.Difference) (allowed, forbidden []machine.Difference) {
 	replaces := c.neverStarted || slices.ContainsFunc(differences, needs(machine.NeedsNewVM)) && c.mayReplace()
 	for _, difference := range differences {
+		if difference.Needs == machine.NeedsResize && !c.neverStarted {
+			difference.Needs = machine.NeedsSpec
+		}
 		if difference.Needs < machine.NeedsNewVM || replaces {
 			allowed = append(allowed, difference)
 		} else {

@@ -33,6 +33,8 @@ type Machine struct {
 
 	// jobHash is that of the spec.
 	jobHash string
+	// refusal is the one that the manager remembers.
+	refusal refusal
 	// dependencies are the Services that the guest may reach besides.
 	dependencies []*corev1.Service
 	// awaitsSecret is set when a write of this plan is what makes the Secret the owner's, or gives it a new template.
@@ -79,6 +81,7 @@ func (m Machine) plan(s *steps) {
 	}
 	if s.add(m.power()); m.Secret != nil {
 		m.planFormer(s)
+		s.add(m.growth().write, nil) // last, since a refusal is to hold up nothing
 	}
 }
 
@@ -198,6 +201,8 @@ func (m Machine) power() (write *Write, p *problem.Problem) {
 		return nil, nil
 	case strategy == virtv1.RunStrategyHalted:
 		write, p = m.patchVM("stop the VM", machine.StopPatch(vm), nil)
+	case m.growth().holdsStart:
+		return nil, nil
 	case m.StoredVM == nil:
 		return nil, problem.Stale("the VM has yet to be started")
 	default:
@@ -219,6 +224,8 @@ func (o Objects) with(done []Write) Objects {
 		switch object := write.Object.(type) {
 		case *virtv1.VirtualMachine:
 			o.VM.Object = object
+		case *corev1.PersistentVolumeClaim:
+			o.RootClaim = &Read[corev1.PersistentVolumeClaim]{Object: object}
 		case *networkingv1.NetworkPolicy:
 			if object.Name == machine.DefaultDenyName {
 				o.DefaultDeny.Object = object

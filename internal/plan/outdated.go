@@ -25,7 +25,7 @@ func (s Sandbox) outdatedCondition(m Machine) status.Outdated {
 	var outdated status.Outdated
 	var parts []string
 	if len(forbidden) > 0 {
-		outdated.Reason, parts = v1alpha1.ReasonReplacementRequired, []string{haveChanged(forbidden) + howToReplace(m.Spec, forbidden)}
+		outdated.Reason, parts = v1alpha1.ReasonReplacementRequired, []string{haveChanged(forbidden) + howToReplace(m.Spec)}
 	}
 	if len(allowed) > 0 {
 		outdated.Reason, parts = v1alpha1.ReasonSourcesChanged, slices.Insert(parts, 0, haveChanged(allowed)+s.howToTakeUp(m, allowed))
@@ -62,10 +62,7 @@ func (s Sandbox) howToTakeUp(m Machine, differences []machine.Difference) (how s
 	return how + ", and that gives a new VM and discards its root"
 }
 
-func howToReplace(spec resolve.Spec, differences []machine.Difference) string {
-	if !slices.ContainsFunc(differences, needs(machine.NeedsNewVM)) {
-		return ", and a root cannot grow: delete the Sandbox and create it again, which discards its root"
-	}
+func howToReplace(spec resolve.Spec) string {
 	how := ", which needs a new VM: set updates.replace: IfNeeded in this Sandbox"
 	if !spec.Follows {
 		how += " and change spec.revision"

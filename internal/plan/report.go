@@ -39,6 +39,8 @@ type SandboxMemory struct {
 	measured int64
 	// position may be gone with its instance before a status has shown it.
 	position status.Position
+	// refusal keeps a claim that cannot expand from being asked to in every reconcile.
+	refusal refusal
 }
 
 // Versions are the resourceVersions of the last writes, which the cache may not show yet.
@@ -85,7 +87,8 @@ func (o Outcome) problems() []*problem.Problem {
 	if writesSecret(o.Plan.Writes) && o.Result.Secret == nil {
 		return slices.Clone(o.Result.Failures)
 	}
-	return slices.Concat(o.Plan.Problems, o.Result.Failures)
+	// A root that cannot grow still serves its guest.
+	return slices.DeleteFunc(slices.Concat(o.Plan.Problems, o.Result.Failures), refusesExpansion)
 }
 
 // onlyBound reports whether the reconcile has begun a replacement. That write brings the next, which makes the new VM.
@@ -142,6 +145,7 @@ func (s Sandbox) Report(o Outcome) SandboxReport {
 	}
 	r.Requeue.by(recheck, s.Now)
 	r.Requeue.within(m.lookAgain())
+	r.Requeue.within(m.growth().lookAgain)
 	if m.Secret != nil && !s.EndsWindow() {
 		r.Requeue.by(m.Secret.Applied.FollowsUntil, s.Now)
 	}

@@ -127,6 +127,7 @@ func (s Sandbox) ownSecret() *Secret {
 // machine lays the spec over the template in the Secret, or over what is known of the template.
 func (s Sandbox) machine(name string, secret *Secret) Machine {
 	m := Machine{Environment: s.Environment, Name: name, Owner: s.owner(), Secret: secret, Objects: s.Objects, Former: s.Former, jobHash: machine.JobHash(s.Object)}
+	m.refusal = s.Memory.refusal
 	var template *v1alpha1.Blueprint
 	if secret != nil {
 		template, m.Spec = secret.Applied.Template, secret.Applied.Spec(s.Object)
@@ -317,7 +318,7 @@ func (s Sandbox) After(result Result) Sandbox {
 		s.Secret = Read[Secret]{Object: result.Secret}
 	}
 	s.Memory = s.Memory.after(result.Done, s.Now)
-	return s
+	return s.afterExpansion(result)
 }
 
 // Releases reports whether the reserved spare is still one, for another Sandbox to try.

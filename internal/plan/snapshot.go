@@ -99,6 +99,8 @@ type Objects struct {
 	// Event is the last about what the Machine has Awaited.
 	Event    *corev1.Event
 	RootDisk Read[status.RootDisk]
+	// RootClaim is nil unless NeedsRootClaim.
+	RootClaim *Read[corev1.PersistentVolumeClaim]
 	// Profile is that of the root's StorageClass, when NeedsProfile.
 	Profile             Read[cdiv1.StorageProfile]
 	Policy, DefaultDeny Read[networkingv1.NetworkPolicy]

@@ -28,6 +28,7 @@ func (m Machine) State() status.Machine {
 	if m.Secret != nil && state.Running && state.RestartRequired == "" && !machine.StartedWith(m.Instance, m.Spec) {
 		state.RestartRequired = "podMetadata and volumes take effect when the VM starts"
 	}
+	m.showGrowth(&state)
 	if memory, limit := m.Spec.Machine.Memory, m.Spec.Machine.Resources.Limits.Memory; limit != nil && !limit.IsZero() && limit.Cmp(*memory) < 0 {
 		state.Warnings = append(state.Warnings, fmt.Sprintf(
 			"machine.memory is %s and resources.limits.memory only %s, so the VM is killed once the guest uses more than that", memory, limit))

@@ -44,7 +44,11 @@ func (s Sandbox) sourceUpdate() sourceUpdate {
 	if c.applied == nil {
 		return sourceUpdate{}
 	}
-	if edits := c.applied.Edits(s.Object, c.sources); len(edits) > 0 {
+	edits := c.applied.Edits(s.Object, c.sources)
+	if !c.neverStarted { // it is stored as any other edit is
+		edits = slices.DeleteFunc(edits, needs(machine.NeedsResize))
+	}
+	if len(edits) > 0 {
 		allowed, forbidden := c.split(edits)
 		if len(forbidden) > 0 {
 			return sourceUpdate{problem: refuseEdit(forbidden)}
@@ -75,10 +79,6 @@ func (s Sandbox) editedAt() time.Time {
 }
 
 func refuseEdit(edits []machine.Difference) *problem.Problem {
-	if !slices.ContainsFunc(edits, needs(machine.NeedsNewVM)) {
-		return problem.Hopeless.New(v1alpha1.ReasonInvalidSpec, "machine.disk.size was raised, and a root cannot grow once a guest may have run: "+
-			"delete the Sandbox and create it again, or add a claim to machine.volumes")
-	}
 	return problem.Hopeless.New(v1alpha1.ReasonInvalidSpec, "%s was edited, which needs a new VM, and a guest may have run in this one, so nothing is discarded: "+
 		"set updates.replace: IfNeeded in this Sandbox to discard its root, and to keep it instead, put the old value back in the same edit", listOf(edits))
 }

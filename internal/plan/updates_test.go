@@ -79,7 +79,7 @@ func TestWhatASandboxTakesUpAndWhen(t *testing.T) {
 		"a persistent root, by the template":   {all(persistent, inTemplate(ifNeeded), follower, newImage, turn), nothing},
 		"whose disk the template drops":        {all(persistent, inTemplate(ifNeeded), follower, inTemplate("machine: {disk: null}"), turn), nothing},
 		"a persistent root, by the Sandbox":    {all(persistent, inSandbox(ifNeeded), follower, newImage, turn), replace},
-		"a larger root":                        {all(persistent, inSandbox(ifNeeded), follower, inTemplate("machine: {disk: {size: 3Gi}}"), turn), nothing},
+		"a larger root":                        {all(persistent, inSandbox(ifNeeded), follower, inTemplate("machine: {disk: {size: 3Gi}}"), turn), update},
 		"a new VM that cannot be built":        {all(inSandbox(ifNeeded), follower, newImage, danglingRecipe, turn), "(ReferenceNotFound)"},
 		"its own image":                        {all(boot, ownImage, inSandbox(ifNeeded)), replace},
 		"an override that is dropped":          {dropsImage, "(Replacing)"},
@@ -130,7 +130,7 @@ func TestOutdatedSaysWhatDiffersAndHowToTakeItUp(t *testing.T) {
 		"a persistent root":      {all(persistent, inTemplate(ifNeeded), follower, newImage), "IfNeeded in this Sandbox, which discards its persistent root"},
 		"with its root":          {all(persistent, inSandbox(ifNeeded), boot, newImage), "ReplacementPending: the template's machine.image has changed" + byRevision + ", and that gives a new VM and discards its persistent root"},
 		"no template for a turn": {all(follower, deleteTemplate, rotate("shared")), "once its template exists again"},
-		"a larger root":          {all(persistent, boot, inTemplate("machine: {disk: {size: 3Gi}}")), "a root cannot grow"},
+		"a larger root":          {all(persistent, boot, inTemplate("machine: {disk: {size: 3Gi}}")), "SourcesChanged: the template's machine.disk.size has changed" + byRevision},
 	} {
 		l := newLab(t, "job", test.history, reconcile)
 		if got := says(l.Object.Status.Conditions, v1alpha1.ConditionOutdated); !strings.Contains(got, test.want) || test.want == "" && got != "" {

@@ -59,7 +59,7 @@ func (w Write) Problem(err error) *problem.Problem {
 	case apierrors.IsConflict(err), apierrors.IsAlreadyExists(err), hasAnotherUID(err), apierrors.IsNotFound(err) && w.Verb != Create && w.Verb != CreateOnce:
 		return problem.Stale("cannot %s: %v", w.Action, err)
 	case w.Refused == "":
-	case deniedByAdmission(err):
+	case deniedByAdmission(err), apierrors.IsForbidden(err) && w.Refused == v1alpha1.ReasonExpansionRefused:
 		class, reason = problem.Waiting, w.Refused
 	case apierrors.IsInvalid(err), apierrors.IsBadRequest(err):
 		class, reason = problem.Hopeless, w.Refused

@@ -76,6 +76,9 @@ func (o Observation) layers(b bootstrap, status v1alpha1.SandboxStatus) []metav1
 		}
 		conditions = append(conditions, condition(v1alpha1.ConditionRestartRequired, true, "MachineEdited", message))
 	}
+	if resize := o.Machine.Resize; resize.Reason != "" {
+		conditions = append(conditions, condition(v1alpha1.ConditionDiskResizeFailed, true, resize.Reason, resize.Message()))
+	}
 	if o.Outdated.Reason != "" {
 		conditions = append(conditions, condition(v1alpha1.ConditionOutdated, true, o.Outdated.Reason, cut(o.Outdated.Message, maxDetails)))
 	}

@@ -54,3 +54,12 @@ func (m Machine) importing(volume *cdiv1.DataVolume, claimEvent string, now time
 	}
 	return m.waiting(v1alpha1.PhasePreparingDisk, "", awaited, failure, unbound)
 }
+
+// ResizeFailure says why the root stays at Size, though machine.disk.size was raised. It has no Reason otherwise.
+type ResizeFailure struct{ Reason, Cause, Size string }
+
+// Message is that of the condition, and a warning too.
+func (f ResizeFailure) Message() string {
+	return fmt.Sprintf("the root cannot grow: %s; have that put right, or set machine.disk.size back to %s, which discards nothing, "+
+		"and add a claim to machine.volumes for more room", filter{}.line(f.Cause, maxLine), f.Size)
+}

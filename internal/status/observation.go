@@ -116,4 +116,5 @@ type Machine struct {
 	Warnings  []string
 	// RestartRequired says what waits for the next start.
 	RestartRequired string
+	Resize          ResizeFailure
 }

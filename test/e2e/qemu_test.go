@@ -19,8 +19,8 @@ func TestVMKeepsItsRootThroughRebootPowerCutAndStop(t *testing.T) {
 	s.sh("mount -o ro /dev/disk/by-id/virtio-" + cloudinit.AgentDiskSerial + " /mnt; cmp /mnt/sandbar-agent /proc/$(systemctl show -P MainPID sandbar-agent)/exe")
 	mebibytes, err := strconv.Atoi(s.sh("df --block-size=1M --output=size / | tail -n 1"))
 	check(t, err)
-	if mebibytes < 4800 || mebibytes > 5120 {
-		t.Errorf("the root has %d MiB, want 5 GiB less the file system's own", mebibytes)
+	if mebibytes < 5760 || mebibytes > 6144 {
+		t.Errorf("the root has %d MiB, want the 6 GiB that it was raised to, less the file system's own", mebibytes)
 	}
 	// An offline guest's lease has an address and no router.
 	expectContains(t, s.sh("ip -4 -oneline address show scope global"), "inet 10.0.2.")

@@ -139,6 +139,8 @@ var mistakes = [][2]string{
 	{inStep("run: x, watch: [b]"), "not in this recipe"},
 	{inStep("run: x, creates: out"), "absolute path"},
 	{inStep("packages: [git], runAs: dev"), "runAs is for run and git"},
+	{inStep("service: {name: web}, runAs: dev"), "a service with a command"},
+	{inStep("service: {name: web}, workingDir: /srv"), "a service with a command"},
 	{inStep("packages: [git], workingDir: /srv"), "workingDir is for run"},
 	{inStep("packages: [git], watch: []"), "watch is for run, service and reboot"},
 	{inStep("packages: [git jq]"), "packages[0]"},
@@ -252,9 +254,10 @@ func expectEveryRuleToRefuse(t *testing.T, c *cluster.Cluster) {
 	}
 	small, large := machineWith("disk: {size: 1Gi}"), machineWith("disk: {size: 2Gi}")
 	expectRefused("a new image", l.tryEdit("", "machine: {image: b}", false), "set updates.replace: IfNeeded")
-	expectRefused("a larger root", l.tryEdit(small, large+ifNeeded, false), "machine.disk.size cannot be raised")
+	check(t, l.tryEdit(small, large, false))
 	expectRefused("a huge exponent", l.tryEdit(small, machineWith("disk: {size: '1e999999999'}"), false), "machine.disk cannot be changed")
 	check(t, l.tryEdit(small, large, true))
+	check(t, l.tryEdit("", inStep("service: {name: web, command: serve}, runAs: dev, workingDir: /srv"), false))
 	check(t, l.tryEdit(small, machineWith("disk: {size: 1024Mi}, cpus: 2"), false))
 
 	for kind, schema := range l.publishedSchemas() {

@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -85,14 +86,14 @@ recipe:
 	expectEqual(t, "MachineRunning", seen.condition(v1alpha1.ConditionMachineRunning).Message,
 		"the VM is running; its instance was replaced (restart 1); the last instance ended because its container compute failed with Error (exit code 137)")
 
-	t.Log("boot 4: a stop, an edit and a start")
+	t.Log("boot 4: a stop, an edit with a larger root, and a start")
 	s.sh("echo by hand >/root/own; sync")
 	guest := s.instance()
 	s.patch("powerState: Stopped")
 	s.awaitPhase(v1alpha1.PhaseStopped)
 	expectEqual(t, "a Stopped guest runs", guest.Alive(), false)
 	stopped := s.mark()
-	s.apply(spec + notedStep("added", gate("added")))
+	s.apply(strings.Replace(spec, "size: 5Gi", "size: 6Gi", 1) + notedStep("added", gate("added")))
 	s.awaitPhase(v1alpha1.PhaseStopped)
 	s.patch("powerState: Running")
 	s.awaitBootTo("added", "")

@@ -72,13 +72,14 @@ func (s site) testEveryRightIsUsed(t *testing.T) {
 	kubectl("scale", "--replicas=0", "sandboxpool/pool")
 	for _, edit := range [][2]string{
 		{`{"spec": {"network": {"ports": [{"name": "web", "port": 81}]}, "recipe": {"script": "true"}}}`, "Ready"},
+		{`{"spec": {"machine": {"disk": {"size": "5Gi"}}}}`, "Ready"},
 		{`{"spec": {"network": null, "powerState": "Stopped"}}`, "Stopped"},
 	} {
 		kubectl("patch", "sandbox", "lab", "--type=merge", "-p", edit[0])
 		s.expectSettled(t, namespace, "lab", edit[1])
 	}
 	kubectl("delete", "sandbox", "lab", "--cascade=orphan")
-	s.apply(t, namespace, everyFeature)
+	s.apply(t, namespace, strings.Replace(everyFeature, "4Gi", "5Gi", 1))
 	s.expectSettled(t, namespace, "lab", "Ready")
 	kubectl("patch", "sandbox", "stuck", "--type=merge", "-p", `{"spec": {"machine": {"disk": {"size": "5Gi"}}}}`) // a new VM
 	// The manager reads the console of a guest that does not answer in time.

@@ -413,8 +413,8 @@ spec:
                           minLength: 1
                           type: string
                         runAs:
-                          description: 'The user that a run or git step acts as. Default:
-                            root.'
+                          description: 'The user that a run or git step, or a service''s
+                            command, acts as. Default: root.'
                           maxLength: 32
                           pattern: ^[A-Za-z0-9_][-.A-Za-z0-9_]*$
                           type: string
@@ -537,8 +537,9 @@ spec:
                           type: array
                           x-kubernetes-list-type: atomic
                         workingDir:
-                          description: 'Where a run step starts. Default: its user''s
-                            home.'
+                          description: 'Where a run step or a service''s command starts.
+                            Default: its user''s home, or / for a service without
+                            runAs.'
                           maxLength: 1024
                           type: string
                           x-kubernetes-validations:
@@ -553,10 +554,14 @@ spec:
                         rule: '[has(self.run), has(self.packages), has(self.file),
                           has(self.user), has(self.git), has(self.service), has(self.reboot)].exists_one(set,
                           set)'
-                      - message: runAs is for run and git steps; for a file, set file.owner
-                        rule: '!has(self.runAs) || has(self.run) || has(self.git)'
-                      - message: 'workingDir is for run steps: remove it'
-                        rule: '!has(self.workingDir) || has(self.run)'
+                      - message: runAs is for run and git steps, and for a service
+                          with a command; for a file, set file.owner
+                        rule: '!has(self.runAs) || has(self.run) || has(self.git)
+                          || has(self.service) && has(self.service.command)'
+                      - message: 'workingDir is for run steps, and for a service with
+                          a command: remove it'
+                        rule: '!has(self.workingDir) || has(self.run) || has(self.service)
+                          && has(self.service.command)'
                       - message: watch is for run, service and reboot steps; the other
                           kinds act whenever the guest differs from them
                         rule: '!has(self.watch) || has(self.run) || has(self.service)
@@ -862,8 +867,8 @@ spec:
                           minLength: 1
                           type: string
                         runAs:
-                          description: 'The user that a run or git step acts as. Default:
-                            root.'
+                          description: 'The user that a run or git step, or a service''s
+                            command, acts as. Default: root.'
                           maxLength: 32
                           pattern: ^[A-Za-z0-9_][-.A-Za-z0-9_]*$
                           type: string
@@ -986,8 +991,9 @@ spec:
                           type: array
                           x-kubernetes-list-type: atomic
                         workingDir:
-                          description: 'Where a run step starts. Default: its user''s
-                            home.'
+                          description: 'Where a run step or a service''s command starts.
+                            Default: its user''s home, or / for a service without
+                            runAs.'
                           maxLength: 1024
                           type: string
                           x-kubernetes-validations:
@@ -1002,10 +1008,14 @@ spec:
                         rule: '[has(self.run), has(self.packages), has(self.file),
                           has(self.user), has(self.git), has(self.service), has(self.reboot)].exists_one(set,
                           set)'
-                      - message: runAs is for run and git steps; for a file, set file.owner
-                        rule: '!has(self.runAs) || has(self.run) || has(self.git)'
-                      - message: 'workingDir is for run steps: remove it'
-                        rule: '!has(self.workingDir) || has(self.run)'
+                      - message: runAs is for run and git steps, and for a service
+                          with a command; for a file, set file.owner
+                        rule: '!has(self.runAs) || has(self.run) || has(self.git)
+                          || has(self.service) && has(self.service.command)'
+                      - message: 'workingDir is for run steps, and for a service with
+                          a command: remove it'
+                        rule: '!has(self.workingDir) || has(self.run) || has(self.service)
+                          && has(self.service.command)'
                       - message: watch is for run, service and reboot steps; the other
                           kinds act whenever the guest differs from them
                         rule: '!has(self.watch) || has(self.run) || has(self.service)
@@ -1097,13 +1107,15 @@ spec:
                   disk:
                     description: |-
                       Makes the root persistent; this needs CDI. Without it, the root is reset whenever the VM stops or is evicted.
-                      A change needs a new VM.
+                      Any change but a larger size needs a new VM.
                     properties:
                       size:
                         anyOf:
                         - type: integer
                         - type: string
-                        description: The size that the root is grown to.
+                        description: |-
+                          The size that the root is grown to. It can be raised if the StorageClass allows volume expansion, and the root
+                          then grows at the next start.
                         maxLength: 20
                         pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
                         x-kubernetes-int-or-string: true
@@ -2430,8 +2442,8 @@ spec:
                           minLength: 1
                           type: string
                         runAs:
-                          description: 'The user that a run or git step acts as. Default:
-                            root.'
+                          description: 'The user that a run or git step, or a service''s
+                            command, acts as. Default: root.'
                           maxLength: 32
                           pattern: ^[A-Za-z0-9_][-.A-Za-z0-9_]*$
                           type: string
@@ -2554,8 +2566,9 @@ spec:
                           type: array
                           x-kubernetes-list-type: atomic
                         workingDir:
-                          description: 'Where a run step starts. Default: its user''s
-                            home.'
+                          description: 'Where a run step or a service''s command starts.
+                            Default: its user''s home, or / for a service without
+                            runAs.'
                           maxLength: 1024
                           type: string
                           x-kubernetes-validations:
@@ -2570,10 +2583,14 @@ spec:
                         rule: '[has(self.run), has(self.packages), has(self.file),
                           has(self.user), has(self.git), has(self.service), has(self.reboot)].exists_one(set,
                           set)'
-                      - message: runAs is for run and git steps; for a file, set file.owner
-                        rule: '!has(self.runAs) || has(self.run) || has(self.git)'
-                      - message: 'workingDir is for run steps: remove it'
-                        rule: '!has(self.workingDir) || has(self.run)'
+                      - message: runAs is for run and git steps, and for a service
+                          with a command; for a file, set file.owner
+                        rule: '!has(self.runAs) || has(self.run) || has(self.git)
+                          || has(self.service) && has(self.service.command)'
+                      - message: 'workingDir is for run steps, and for a service with
+                          a command: remove it'
+                        rule: '!has(self.workingDir) || has(self.run) || has(self.service)
+                          && has(self.service.command)'
                       - message: watch is for run, service and reboot steps; the other
                           kinds act whenever the guest differs from them
                         rule: '!has(self.watch) || has(self.run) || has(self.service)
@@ -3141,25 +3158,17 @@ spec:
             : !(has(oldSelf.spec.machine) && has(oldSelf.spec.machine.architecture)))'
         - fieldPath: .spec.machine.disk
           message: 'machine.disk cannot be changed, added or removed once a guest
-            may have run: set updates.replace: IfNeeded in this Sandbox to allow a
-            new VM, which discards the root and keeps the claims in machine.volumes'
+            may have run, except to raise its size: set updates.replace: IfNeeded
+            in this Sandbox to allow a new VM, which discards the root and keeps the
+            claims in machine.volumes'
           rule: 'oldSelf.?status.?neverStarted.orValue(false) || self.spec.?updates.?replace.orValue(''Never'')
             == ''IfNeeded'' || (self.spec.?machine.?disk.hasValue() ? oldSelf.spec.?machine.?disk.hasValue()
             && (has(self.spec.machine.disk.storageClassName) ? has(oldSelf.spec.machine.disk.storageClassName)
             && self.spec.machine.disk.storageClassName == oldSelf.spec.machine.disk.storageClassName
             : !has(oldSelf.spec.machine.disk.storageClassName)) && !string(self.spec.machine.disk.size).matches(''[eE]'')
-            && quantity(string(self.spec.machine.disk.size)).compareTo(quantity(string(oldSelf.spec.machine.disk.size)))
-            >= 0 : !oldSelf.spec.?machine.?disk.hasValue())'
-        - fieldPath: .spec.machine.disk
-          message: 'machine.disk.size cannot be raised once a guest may have run:
-            add a claim to machine.volumes for more room'
-          rule: 'oldSelf.?status.?neverStarted.orValue(false) || !(has(self.spec.machine)
-            && has(self.spec.machine.disk) && oldSelf.spec.?machine.?disk.hasValue()
-            && (has(self.spec.machine.disk.storageClassName) ? has(oldSelf.spec.machine.disk.storageClassName)
-            && self.spec.machine.disk.storageClassName == oldSelf.spec.machine.disk.storageClassName
-            : !has(oldSelf.spec.machine.disk.storageClassName)) && !string(self.spec.machine.disk.size).matches(''[eE]'')
-            && quantity(string(self.spec.machine.disk.size)).compareTo(quantity(string(oldSelf.spec.machine.disk.size)))
-            > 0)'
+            && (quantity(string(self.spec.machine.disk.size)).compareTo(quantity(string(oldSelf.spec.machine.disk.size)))
+            >= 0 || has(oldSelf.status) && has(oldSelf.status.conditions) && oldSelf.status.conditions.exists(c,
+            c.type == ''DiskResizeFailed'')) : !oldSelf.spec.?machine.?disk.hasValue())'
         - fieldPath: .spec.agent
           message: 'agent.mode cannot be changed, added or removed once a guest may
             have run: set updates.replace: IfNeeded in this Sandbox to allow a new

@@ -140,13 +140,15 @@ spec:
                   disk:
                     description: |-
                       Makes the root persistent; this needs CDI. Without it, the root is reset whenever the VM stops or is evicted.
-                      A change needs a new VM.
+                      Any change but a larger size needs a new VM.
                     properties:
                       size:
                         anyOf:
                         - type: integer
                         - type: string
-                        description: The size that the root is grown to.
+                        description: |-
+                          The size that the root is grown to. It can be raised if the StorageClass allows volume expansion, and the root
+                          then grows at the next start.
                         maxLength: 20
                         pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
                         x-kubernetes-int-or-string: true
@@ -1466,8 +1468,8 @@ spec:
                           minLength: 1
                           type: string
                         runAs:
-                          description: 'The user that a run or git step acts as. Default:
-                            root.'
+                          description: 'The user that a run or git step, or a service''s
+                            command, acts as. Default: root.'
                           maxLength: 32
                           pattern: ^[A-Za-z0-9_][-.A-Za-z0-9_]*$
                           type: string
@@ -1590,8 +1592,9 @@ spec:
                           type: array
                           x-kubernetes-list-type: atomic
                         workingDir:
-                          description: 'Where a run step starts. Default: its user''s
-                            home.'
+                          description: 'Where a run step or a service''s command starts.
+                            Default: its user''s home, or / for a service without
+                            runAs.'
                           maxLength: 1024
                           type: string
                           x-kubernetes-validations:
@@ -1606,10 +1609,14 @@ spec:
                         rule: '[has(self.run), has(self.packages), has(self.file),
                           has(self.user), has(self.git), has(self.service), has(self.reboot)].exists_one(set,
                           set)'
-                      - message: runAs is for run and git steps; for a file, set file.owner
-                        rule: '!has(self.runAs) || has(self.run) || has(self.git)'
-                      - message: 'workingDir is for run steps: remove it'
-                        rule: '!has(self.workingDir) || has(self.run)'
+                      - message: runAs is for run and git steps, and for a service
+                          with a command; for a file, set file.owner
+                        rule: '!has(self.runAs) || has(self.run) || has(self.git)
+                          || has(self.service) && has(self.service.command)'
+                      - message: 'workingDir is for run steps, and for a service with
+                          a command: remove it'
+                        rule: '!has(self.workingDir) || has(self.run) || has(self.service)
+                          && has(self.service.command)'
                       - message: watch is for run, service and reboot steps; the other
                           kinds act whenever the guest differs from them
                         rule: '!has(self.watch) || has(self.run) || has(self.service)
