@@ -24,6 +24,9 @@ const (
 	// ConditionOutdated is present while a Sandbox runs something other than what its template, ConfigMaps and Secrets
 	// now say. It does not affect Ready.
 	ConditionOutdated = "Outdated"
+	// ConditionDiskResizeFailed is present while the root's claim cannot be expanded to a raised machine.disk.size, which
+	// may then be lowered again. It does not affect Ready.
+	ConditionDiskResizeFailed = "DiskResizeFailed"
 	// ConditionComplete is present once a job has ended well.
 	ConditionComplete = "Complete"
 	// ConditionFailed is present beside Stalled in a Sandbox with a job: for good once that has failed, and until the
@@ -82,6 +85,12 @@ const (
 	ReasonJobTimeout      = "JobTimeout"
 	// ReasonJobInterrupted means that the attempt did not reach its end, or that its end is not known.
 	ReasonJobInterrupted = "JobInterrupted"
+)
+
+// Reasons of DiskResizeFailed: the API server refused the request, or the storage driver did not fulfil it.
+const (
+	ReasonExpansionRefused = "ExpansionRefused"
+	ReasonExpansionFailed  = "ExpansionFailed"
 )
 
 // Reasons of Outdated, and of a SandboxTemplate's conditions.

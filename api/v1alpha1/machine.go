@@ -97,16 +97,6 @@ type Disk struct {
 	StorageClassName string `json:"storageClassName,omitempty"`
 }
 
-// ConditionDiskResizeFailed is present while the root's claim cannot be expanded to a raised machine.disk.size, which may
-// then be lowered again. It does not affect Ready.
-const ConditionDiskResizeFailed = "DiskResizeFailed"
-
-// The reasons of DiskResizeFailed: the API server refused the request, or the storage driver did not fulfil it.
-const (
-	ReasonExpansionRefused = "ExpansionRefused"
-	ReasonExpansionFailed  = "ExpansionFailed"
-)
-
 // Volume is a further disk.
 // +kubebuilder:validation:XValidation:rule="has(self.claimName) != has(self.emptyDisk)",message="give a volume exactly one of claimName and emptyDisk"
 type Volume struct {

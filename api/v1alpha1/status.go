@@ -124,7 +124,7 @@ type SandboxStatus struct {
 	ExpiresAt *metav1.Time `json:"expiresAt,omitempty"`
 
 	// Ready, Settled, Bootstrapped, MachineRunning and AgentConnected, and while they are true Reconciling, Stalled,
-	// RestartRequired, Outdated, Complete and Failed.
+	// RestartRequired, DiskResizeFailed, Outdated, Complete and Failed.
 	// +listType=map
 	// +listMapKey=type
 	// +optional

@@ -2769,7 +2769,7 @@ spec:
               conditions:
                 description: |-
                   Ready, Settled, Bootstrapped, MachineRunning and AgentConnected, and while they are true Reconciling, Stalled,
-                  RestartRequired, Outdated, Complete and Failed.
+                  RestartRequired, DiskResizeFailed, Outdated, Complete and Failed.
                 items:
                   description: Condition contains details for one aspect of the current
                     state of this API Resource.
