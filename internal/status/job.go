@@ -94,6 +94,11 @@ func (o Observation) job(v verdict, now time.Time) (*v1alpha1.JobStatus, time.Ti
 	return job, time.Time{}
 }
 
+// replacementAwaitedJob reports whether the previous status waited for a job to end, which readiness.timeout does not cover.
+func (o Observation) replacementAwaitedJob() bool {
+	return o.Previous.Job != nil && o.Previous.Job.State == v1alpha1.JobRunning && ReadyReason(o.Previous) == v1alpha1.ReasonReplacing
+}
+
 // jobReport returns what the guest that was given the attempt says of it, or nil.
 func (o Observation) jobReport() *agent.Job {
 	said := o.Guest.LastWords

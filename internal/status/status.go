@@ -80,6 +80,9 @@ func (o Observation) judgeWork(status *v1alpha1.SandboxStatus, v verdict, now ti
 		conditions = o.jobSummary(v, status.Job)
 		o.Lifetime = o.Lifetime.AfterJob(status.Job, o.Job.TTLAfterFinished, now)
 	}
+	if o.replacementAwaitedJob() && HasEnded(status.Job) {
+		status.AttemptStartedAt = stamp(now)
+	}
 	// The status that says so is what then halts the VM.
 	idle, idleAt := o.isIdle(v, status.Job, now)
 	if status.ExpiresAt = o.Lifetime.ExpiresAt; idle {
@@ -90,7 +93,7 @@ func (o Observation) judgeWork(status *v1alpha1.SandboxStatus, v verdict, now ti
 
 // holdToDeadline fails a wait that has gone on for too long, and otherwise says when to look again.
 func (o Observation) holdToDeadline(v verdict, status v1alpha1.SandboxStatus, now time.Time) (_ verdict, recheck time.Time) {
-	if v.outcome != waiting || stopsDeadline(v.reason) {
+	if v.outcome != waiting || stopsDeadline(v.reason) || o.replacementAwaitedJob() {
 		return v, recheck
 	}
 	switch deadline := o.deadline(v, status.AttemptStartedAt.Time); {
