@@ -34,6 +34,10 @@ type kubeVirt struct {
 	unmountable bool
 	// full keeps every instance from a node.
 	full bool
+	// quota is how many guests a ResourceQuota has room for, or 0 for any number.
+	quota int
+	// oldAgents are from before jobs.
+	oldAgents bool
 	// shutdown is how long a guest takes to power off.
 	shutdown time.Duration
 }
@@ -51,7 +55,7 @@ func (k *kubeVirt) changed(before, after client.Object) {
 	name := after.GetName()
 	switch object := after.(type) {
 	case *corev1.Secret:
-		if _, known := k.keys[name]; !known {
+		if before == nil {
 			k.keys[name], _ = machine.Credentials(object)
 		}
 	case *virtv1.VirtualMachine, *virtv1.VirtualMachineInstance:
@@ -136,17 +140,40 @@ func (k *kubeVirt) boot(instance *virtv1.VirtualMachineInstance) {
 	if secret == nil || k.full || isBad(wordsOf(vm.Spec).image) {
 		return
 	}
+	if k.quota > 0 && len(k.guests) >= k.quota {
+		k.refusePod(instance.Name)
+		return
+	}
 	g := &guestModel{world: k.world, vm: instance.Name, instance: instance.UID, hostname: vm.Spec.Template.Spec.Hostname, bootedAt: k.world.now}
+	g.keys, g.oldAgent = k.keys[g.vm], k.oldAgents
 	k.mount(g, vm)
 	k.guests[g.vm] = g
 	k.schedule(g)
 	script, err := (&machine.Content{Data: secret.Data}).Script()
 	if k.world.fail(err); !k.mute {
 		g.later(k.world.upTo(time.Second), func() {
-			if g.up = true; script != nil {
+			if g.up, g.idleSince = true, k.world.now; script != nil {
 				g.accept(script)
 			}
 		})
+	}
+}
+
+// refusePod passes on a quota's refusal. powerOff tries again.
+func (k *kubeVirt) refusePod(name string) {
+	k.world.tally["pods over the quota"]++
+	edit(k.world.api, name, func(instance *virtv1.VirtualMachineInstance) {
+		instance.Status.Conditions = []virtv1.VirtualMachineInstanceCondition{{
+			Type: virtv1.VirtualMachineInstanceSynchronized, Status: corev1.ConditionFalse, Reason: "FailedCreate",
+			Message: fmt.Sprintf(`failed to create virtual machine pod: pods "virt-launcher-%s" is forbidden: exceeded quota: compute, requested: pods=1, used: pods=%[2]d, limited: pods=%[2]d`, name, k.quota),
+		}}
+	})
+}
+
+// retryPods has every instance that waits try again.
+func (k *kubeVirt) retryPods() {
+	for _, instance := range k.world.api.all("VirtualMachineInstance") {
+		k.changed(nil, instance)
 	}
 }
 
@@ -169,6 +196,9 @@ func (k *kubeVirt) schedule(g *guestModel) {
 	k.world.fail(api.create(pod))
 	edit(api, g.vm, func(instance *virtv1.VirtualMachineInstance) {
 		instance.Status.Phase, instance.Status.NodeName, instance.Status.EvacuationNodeName = virtv1.Running, pod.Spec.NodeName, ""
+		instance.Status.Conditions = slices.DeleteFunc(instance.Status.Conditions, func(c virtv1.VirtualMachineInstanceCondition) bool {
+			return c.Type == virtv1.VirtualMachineInstanceSynchronized
+		})
 		instance.Status.Interfaces = []virtv1.VirtualMachineInstanceNetworkInterface{{IP: "10.0.2.2"}}
 	})
 	edit(api, source, func(pod *corev1.Pod) { pod.Status.Phase = corev1.PodSucceeded })
@@ -178,8 +208,11 @@ func (k *kubeVirt) schedule(g *guestModel) {
 func (k *kubeVirt) powerOff(name string) {
 	if g := k.guests[name]; g != nil {
 		delete(k.guests, name)
+		g.endRest()
 		g.up, g.off = false, true
-		g.changed()
+		if g.changed(); k.quota > 0 {
+			k.retryPods()
+		}
 	}
 }
 
@@ -196,12 +229,16 @@ type guestModel struct {
 	instance types.UID
 	pod, ip  string
 	claims   []string
+	keys     agent.Credentials
 	bootedAt time.Time
 	// up is set while the agent answers. lastWords are set once it has said that it stops.
 	up, off   bool
 	lastWords *agent.Status
 
 	simulated.Host
+	activity
+	boots    int
+	oldAgent bool
 	// checkedAt is when the probes have their first results.
 	checkedAt time.Time
 
@@ -239,6 +276,18 @@ func (g *guestModel) accept(script []byte) {
 
 var planStep = regexp.MustCompile(`step (\d) \S+ "(.*)"\n`)
 
+// withoutLibrary cuts off the shell functions that come first, and hold nothing of the recipe.
+func withoutLibrary(script []byte) []byte {
+	return script[bytes.Index(script, []byte("\ndescribe_delivery() {")):]
+}
+
+func stepsOf(script []byte) (steps []agent.Step) {
+	for _, step := range planStep.FindAllSubmatch(script, -1) {
+		steps = append(steps, agent.Step{Run: int32(step[1][0] - '0'), Name: string(step[2]), State: agent.StepSucceeded})
+	}
+	return steps
+}
+
 func (g *guestModel) beginNext() {
 	if g.journal.Delivery == g.journal.Accepted || g.journal.State == agent.StateRunning || g.HoldsScripts() {
 		return
@@ -246,19 +295,17 @@ func (g *guestModel) beginNext() {
 	if _, rest, renames := bytes.Cut(g.script, []byte("\tset_hostname '")); renames {
 		g.hostname = string(rest[:bytes.IndexByte(rest, '\'')])
 	}
-	// The library of shell functions comes first, and holds nothing of the recipe.
-	own := g.script[bytes.Index(g.script, []byte("\ndescribe_delivery() {")):]
+	own := withoutLibrary(g.script)
 	takes, failure := g.world.beginScript(g.vm, g.instance, own)
-	g.journal.Delivery, g.journal.State, g.journal.Error, g.journal.Steps = g.journal.Accepted, agent.StateRunning, "", nil
-	for _, step := range planStep.FindAllSubmatch(own, -1) {
-		g.journal.Steps = append(g.journal.Steps, agent.Step{Run: int32(step[1][0] - '0'), Name: string(step[2]), State: agent.StepSucceeded})
-	}
+	g.touch()
+	g.journal.Delivery, g.journal.State, g.journal.Error, g.journal.Steps = g.journal.Accepted, agent.StateRunning, "", stepsOf(own)
 	g.tries++
 	try := g.tries
 	g.later(takes, func() {
 		if try != g.tries {
 			return
 		}
+		g.touch()
 		if g.journal.State, g.journal.Error = agent.StateReady, failure; failure != "" {
 			g.journal.State = agent.StateFailed
 		}
@@ -295,9 +342,11 @@ func (g *guestModel) silence(duration time.Duration, rebooting bool) {
 	if !g.up {
 		return
 	}
+	g.endRest()
 	if g.up = false; rebooting {
 		g.lastWords = new(g.status())
-		g.lastWords.Stopping, g.Probes = true, nil
+		g.lastWords.Stopping, g.Probes, g.Job = true, nil, nil
+		g.boots, g.idleSince, g.sessionUntil = g.boots+1, g.world.now.Add(duration), time.Time{}
 	}
 	g.changed()
 	g.later(duration, func() { g.up, g.lastWords = true, nil })
@@ -315,7 +364,11 @@ func (g *guestModel) status() agent.Status {
 			status.Readiness.Phase, status.Readiness.Message = recipe.FinalPhase, recipe.FinalMessage(journal.Machine, journal.Delivery)
 		}
 	}
-	if status = g.Complete(status); g.world.now.Before(g.checkedAt) {
+	status = g.Complete(status)
+	if status.BootID, status.IdleMS = g.bootID(), g.idle().Milliseconds(); g.oldAgent {
+		status.Features, status.IdleMS = []string{agent.FeatureProbes}, 0
+	}
+	if g.world.now.Before(g.checkedAt) {
 		for i := range status.Probes {
 			status.Probes[i].State, status.Probes[i].Error = agent.StatePending, ""
 		}

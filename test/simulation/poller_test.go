@@ -1,6 +1,8 @@
 package simulation
 
 import (
+	"cmp"
+	"context"
 	"reflect"
 	"time"
 
@@ -12,16 +14,21 @@ import (
 
 const resendAfter, resendProbesAfter = 3 * time.Second, 500 * time.Millisecond
 
-// poller models guest.Poller, whose rules for a new target and for sending a script and probes it shares.
+// longPoll is how long a poll waits while the guest has no news. Activity is none.
+const longPoll = 10 * time.Second
+
+// poller models guest.Poller, whose rules for a new target and for sending a script, probes and a job, and for idleness it shares.
 type poller struct {
 	process *process
 	watches map[string]*watch
 }
 
 type watch struct {
-	target                 guest.Target
-	report                 status.Guest
-	sending, sendingProbes bool
+	target                             guest.Target
+	report                             status.Guest
+	sending, sendingProbes, sendingJob bool
+	// nextPoll is when idleness is next asked about.
+	nextPoll time.Time
 	// silentSince is zero while the agent answers.
 	silentSince time.Time
 }
@@ -40,6 +47,9 @@ func (p *poller) Watch(target guest.Target) status.Guest {
 		if target.IP != w.target.IP || target.Silence != w.target.Silence {
 			p.ask(target.Name)
 		}
+		if target.IdleTimeout != w.target.IdleTimeout {
+			p.pollIn(w, longPoll)
+		}
 		w.target = target
 		p.act(w)
 	}
@@ -57,7 +67,7 @@ func (p *poller) ForgetInstance(vm types.NamespacedName, instance types.UID) {
 // reach returns the guest that has the target's address and keys, or nil.
 func (p *poller) reach(target guest.Target) *guestModel {
 	virt := p.process.world.virt
-	if g := virt.guests[target.Name]; g != nil && g.instance == target.Instance && g.ip == target.IP && reflect.DeepEqual(virt.keys[g.vm], target.Credentials) {
+	if g := virt.guests[target.Name]; g != nil && g.instance == target.Instance && g.ip == target.IP && reflect.DeepEqual(g.keys, target.Credentials) {
 		return g
 	}
 	return nil
@@ -76,6 +86,7 @@ func (p *poller) hear(w *watch) {
 	before, g, now := w.report, p.reach(w.target), p.process.world.now
 	if g != nil && g.up {
 		w.report, w.silentSince = status.Guest{Agent: status.Up, Status: g.status()}, time.Time{}
+		p.judgeIdleness(w)
 	} else {
 		if w.silentSince.IsZero() {
 			w.silentSince = now
@@ -94,9 +105,35 @@ func (p *poller) hear(w *watch) {
 	}
 }
 
+// judgeIdleness leaves out the polls that cannot find the guest idle.
+func (p *poller) judgeIdleness(w *watch) {
+	var left time.Duration
+	w.report.IdleFor, left = guest.IdleFor(&w.report.Status, w.target.IdleTimeout)
+	if w.report.Status.IdleMS = 0; w.target.IdleTimeout > 0 {
+		p.pollIn(w, cmp.Or(left, longPoll))
+	}
+}
+
+func (p *poller) pollIn(w *watch, wait time.Duration) {
+	now := p.process.world.now
+	if at := now.Add(wait); !w.nextPoll.After(now) || at.Before(w.nextPoll) {
+		w.nextPoll = at
+		p.process.after(wait, func() {
+			if w.nextPoll.Equal(at) {
+				p.hear(w)
+			}
+		})
+	}
+}
+
 func (p *poller) act(w *watch) {
-	p.deliver(w)
 	target := w.target
+	if w.report.Agent == status.Up && target.Script != nil && guest.Lacks(w.report.Status, target) {
+		p.send(w, &w.sending, target.Script, (*guestModel).accept)
+	}
+	if job := target.Job; w.report.Agent == status.Up && guest.LacksJob(w.report.Status, target) {
+		p.send(w, &w.sendingJob, job.Script, func(g *guestModel, script []byte) { g.startJob(job.ID, job.BootID, script) })
+	}
 	if w.sendingProbes || w.report.Agent != status.Up || !guest.LacksProbes(w.report.Status, target) {
 		return
 	}
@@ -109,23 +146,24 @@ func (p *poller) act(w *watch) {
 	})
 }
 
-func (p *poller) deliver(w *watch) {
+// send fetches a script and gives it to the guest, unless one is on its way.
+func (p *poller) send(w *watch, sending *bool, fetch func(context.Context) ([]byte, error), give func(*guestModel, []byte)) {
 	target, process := w.target, p.process
-	if w.sending || w.report.Agent != status.Up || target.Script == nil || !guest.Lacks(w.report.Status, target) {
+	if *sending {
 		return
 	}
-	w.sending = true
+	*sending = true
 	process.after(0, func() {
 		process.spawn(func() {
-			script, err := target.Script(process.ctx)
+			script, err := fetch(process.ctx)
 			process.after(process.world.latency(), func() {
 				pause := resendAfter
 				if g := p.reach(target); err == nil && g != nil && g.up {
-					g.accept(script)
+					give(g, script)
 					g.changed()
 					pause = 0
 				}
-				process.after(pause, func() { w.sending = false; p.hear(w) })
+				process.after(pause, func() { *sending = false; p.hear(w) })
 			})
 		})
 	})

@@ -15,14 +15,22 @@ import (
 
 var velerosOrder = []string{"Secret", "Service", "NetworkPolicy", "Sandbox", "SandboxPool", "SandboxTemplate", "VirtualMachineInstance", "VirtualMachine"}
 
-// loseNamespace deletes all that there is, and returns a backup of it.
-func (l *lab) loseNamespace() store {
+// backUp passes over what is being deleted, as Velero does.
+func (w *world) backUp() store {
 	backup := store{}
 	for _, kind := range velerosOrder {
-		for _, object := range l.api.all(kind) {
-			backup.set(kind, object.GetName(), object)
+		for _, object := range w.api.all(kind) {
+			if object.GetDeletionTimestamp() == nil {
+				backup.set(kind, object.GetName(), object)
+			}
 		}
 	}
+	return backup
+}
+
+// loseNamespace deletes all that there is, and returns a backup of it.
+func (l *lab) loseNamespace() store {
+	backup := l.backUp()
 	l.stop()
 	for _, kind := range velerosOrder {
 		for _, object := range backup.all(kind) {
@@ -36,7 +44,7 @@ func (l *lab) loseNamespace() store {
 }
 
 // restore does as Velero does: no status, no owners, new UIDs, and what exists is passed over. Each kind takes up to pause.
-func (l *lab) restore(backup store, pause time.Duration, kinds ...string) {
+func (w *world) restore(backup store, pause time.Duration, kinds ...string) {
 	for _, kind := range kinds {
 		for _, stored := range backup.all(kind) {
 			object := clone(stored)
@@ -44,9 +52,9 @@ func (l *lab) restore(backup store, pause time.Duration, kinds ...string) {
 				status.SetZero()
 			}
 			object.SetOwnerReferences(nil)
-			_ = l.api.create(object)
+			_ = w.api.create(object)
 		}
-		l.run(100*time.Millisecond + l.upTo(pause))
+		w.run(100*time.Millisecond + w.upTo(pause))
 	}
 }
 

@@ -250,6 +250,7 @@ func TestASeedReplaysExactly(t *testing.T) {
 	t.Parallel()
 	t.Run("lifecycle", func(t *testing.T) { replayTwice(t, simulate) })
 	t.Run("updates", func(t *testing.T) { replayTwice(t, simulateFleet) })
+	t.Run("jobs", func(t *testing.T) { replayTwice(t, simulateJobs) })
 }
 
 func replayTwice(t *testing.T, simulate simulator) {

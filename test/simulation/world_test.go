@@ -34,6 +34,8 @@ type world struct {
 	configure func(*process)
 	// beginScript says how long a script takes, and why it then fails, or "".
 	beginScript func(vm string, instance types.UID, script []byte) (time.Duration, string)
+	// beginJob says the same of a job.
+	beginJob func(g *guestModel, id int64, script []byte) (time.Duration, string)
 
 	// steps counts requests, replies and ticks of the clock. tally counts the rest by name.
 	steps  int
