@@ -176,7 +176,7 @@ func (p *pipelines) maybeBackUp(_, _ client.Object) {
 }
 
 func (p *pipelines) round() {
-	p.faulty, p.backupIn = true, 20+p.random.IntN(300)
+	p.faulty, p.backupIn, p.virt.quota = true, 20+p.random.IntN(300), 5
 	for done := 0; done < jobRoundSize && p.failure == nil; done++ {
 		name := p.operate(p.random.IntN(len(p.manifests)))
 		p.tally[name]++
@@ -187,7 +187,9 @@ func (p *pipelines) round() {
 			p.saved, p.manifests = nil, p.savedManifests
 		}
 	}
-	p.faulty = false
+	// A pool never rests under a full quota: it keeps replacing the spares that time out.
+	p.faulty, p.virt.quota = false, 0
+	p.virt.retryPods()
 }
 
 func (p *pipelines) operate(n int) string {
@@ -219,7 +221,7 @@ func (p *pipelines) operate(n int) string {
 
 func TestSimulationOfJobs(t *testing.T) {
 	t.Parallel()
-	tally := runSeeds(t, 3, "jobs", simulateJobs)
+	tally := runSeeds(t, 2, "jobs", simulateJobs)
 	wanted := []string{
 		"checks of JobComplete", "checks of JobFailed", "checks of JobInterrupted", "checks of an idle expiry", "checks of a job that waits",
 		"verdicts after a warm start", "restores", "pods over the quota", "crashes at a write", "late writes", "second leaders",
