@@ -71,6 +71,11 @@ func (o Observation) job(v verdict, now time.Time) (*v1alpha1.JobStatus, time.Ti
 	case HasEnded(job), o.Job.Unknown:
 		return job, time.Time{}
 	}
+	return job, o.followJob(job, now)
+}
+
+// followJob brings an attempt that was running up to date, and returns when to look again.
+func (o Observation) followJob(job *v1alpha1.JobStatus, now time.Time) time.Time {
 	report := o.jobReport()
 	if report != nil && len(report.Steps) > 0 || len(job.Steps) == 0 {
 		job.Steps = o.jobSteps(report)
@@ -91,10 +96,10 @@ func (o Observation) job(v verdict, now time.Time) (*v1alpha1.JobStatus, time.Ti
 	case !silence.IsZero() && !now.Before(silence) && asked:
 		o.giveUpJob(job, v1alpha1.ReasonJobInterrupted, "the guest has been out of reach for "+short(jobSilence), report)
 	default:
-		return job, earliest(timeout, silence)
+		return earliest(timeout, silence)
 	}
 	job.FinishedAt = stamp(now)
-	return job, time.Time{}
+	return time.Time{}
 }
 
 // replacementAwaitedJob reports whether the previous status waited for a job to end, which readiness.timeout does not cover.
