@@ -49,8 +49,8 @@ func TestASilentGuestIsNotIdle(t *testing.T) {
 	l.guest().silence(time.Hour, false)
 	l.run(59 * time.Minute)
 	l.expect("ci", v1alpha1.ReasonTimeout)
-	l.run(2 * time.Minute)
-	l.expect("ci", string(v1alpha1.PhaseExpired))
+	l.run(time.Minute)
+	l.expectExpiryIn(5 * time.Minute)
 }
 
 func TestASpareThatWasIdleForLongGivesItsSandboxTheWholeTimeout(t *testing.T) {
