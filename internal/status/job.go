@@ -76,22 +76,25 @@ func (o Observation) job(v verdict, now time.Time) (*v1alpha1.JobStatus, time.Ti
 		job.Steps = o.jobSteps(report)
 	}
 	timeout, silence := o.jobDeadlines(job)
-	// After an outage the job may have ended well long ago, whatever else is wrong with the Sandbox.
-	asked := !o.Machine.Running || o.Guest.Agent != Untried
 	switch cause := o.interruption(report); {
 	case report != nil && (report.State == agent.StateReady || report.State == agent.StateFailed):
 		o.endJob(job, report)
 	case cause != "":
 		o.giveUpJob(job, v1alpha1.ReasonJobInterrupted, cause, report)
-	case !timeout.IsZero() && !now.Before(timeout) && asked:
+	case o.isLate(timeout, now):
 		o.giveUpJob(job, v1alpha1.ReasonJobTimeout, "the guest has not ended it long after its timeout of "+string(o.Job.Spec.Timeout), report)
-	case !silence.IsZero() && !now.Before(silence) && asked:
+	case o.isLate(silence, now):
 		o.giveUpJob(job, v1alpha1.ReasonJobInterrupted, "the guest has been out of reach for "+short(jobSilence), report)
 	default:
 		return job, earliest(timeout, silence)
 	}
 	job.FinishedAt = stamp(now)
 	return job, time.Time{}
+}
+
+// isLate waits until the guest has been asked, whatever else is wrong: after an outage its job may have ended well long ago.
+func (o Observation) isLate(deadline, now time.Time) bool {
+	return !deadline.IsZero() && !now.Before(deadline) && (!o.Machine.Running || o.Guest.Agent != Untried)
 }
 
 // replacementAwaitedJob reports whether the previous status waited for a job to end, which readiness.timeout does not cover.

@@ -181,7 +181,7 @@ func (a *jobAudit) checkJob(sandbox *v1alpha1.Sandbox, key attemptKey) error {
 		return nil
 	case job.Reason == v1alpha1.ReasonJobFailed && !ended(false):
 		return errors.New("false JobFailed")
-	case job.Reason == v1alpha1.ReasonJobTimeout && (sandbox.Spec.Job.Timeout == "" || len(a.runs[key]) > 0 && a.runs[key][len(a.runs[key])-1].over):
+	case job.Reason == v1alpha1.ReasonJobTimeout && (sandbox.Spec.Job.Timeout == "" || ended(true)):
 		return errors.New("false JobTimeout")
 	case job.Reason == v1alpha1.ReasonJobInterrupted && !a.wasInterrupted(sandbox):
 		return errors.New("false JobInterrupted")
@@ -276,7 +276,7 @@ type backup struct {
 
 // takeBackup forgets the attempts of a Sandbox that has lost its Secret, since a backup keeps no status.
 func (a *jobAudit) takeBackup() *backup {
-	b := &backup{a.backUp(), a.ledger.clone()}
+	b := &backup{a.backUp(), a.clone()}
 	for _, object := range b.objects.all("Sandbox") {
 		sandbox := object.(*v1alpha1.Sandbox)
 		if secrets := b.objects["Secret"]; secrets[sandbox.Status.VirtualMachine] == nil && secrets[sandbox.Status.Replaces] == nil {
