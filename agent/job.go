@@ -24,7 +24,7 @@ type Job struct {
 	// TimedOut is set when the job's timeout ended the steps.
 	TimedOut bool   `json:"timed_out,omitempty"`
 	Steps    []Step `json:"steps,omitempty"`
-	// Outputs is the text of $SANDBAR_OUTPUT, once the job has ended. OutputsCut is set if it is only the first lines.
+	// Outputs has the last line of $SANDBAR_OUTPUT for each name, once the job has ended. OutputsCut is set if any did not fit.
 	Outputs    string `json:"outputs,omitempty"`
 	OutputsCut bool   `json:"outputs_cut,omitempty"`
 }

@@ -42,7 +42,8 @@ const (
 
 // Status is the reply of GET /v1/status: all that decides whether a guest is ready, read in one go.
 type Status struct {
-	// Version changes whenever anything else here does, but for the uptime and IdleMS. A long poll names the last one it saw.
+	// Version changes whenever anything else here does, but for the uptime and IdleMS, and when the guest is used after it
+	// was said to be idle. A long poll names the last one it saw.
 	Version string `json:"version"`
 	Health
 	// BootID is the kernel's name for this boot.

@@ -80,7 +80,7 @@ type SandboxSpec struct {
 	DependsOn []LocalRef `json:"dependsOn,omitempty"`
 
 	// Work to run once, when the Sandbox is Ready. The conditions Complete and Failed say how it ended. It needs the
-	// Managed agent.
+	// Managed agent, and with it Ready waits for the recipe whatever readiness.waitFor says.
 	// +optional
 	Job *Job `json:"job,omitempty"`
 

@@ -12,7 +12,11 @@ import (
 	"sandbar.dev/sandbar/agent"
 )
 
-const sshInterval = time.Second
+const (
+	sshInterval = time.Second
+	// leastIdle is the shortest lifetime.idleTimeout.
+	leastIdle = time.Second
+)
 
 // activity knows for how long nobody has used the guest. It counts from the agent's start.
 type activity struct {
@@ -21,6 +25,9 @@ type activity struct {
 	last time.Time
 	// work is what the guest had last been given, and how far it had come.
 	work work
+	// saidIdle is set once a status may have been taken for idleness, and wakings counts the uses that ended that.
+	saidIdle bool
+	wakings  int
 }
 
 type work struct {
@@ -29,15 +36,20 @@ type work struct {
 	recipeState, jobState string
 }
 
-// note counts sessions as opened, or with a negative number as closed, and the moment as active.
-func (a *activity) note(sessions int) {
+// noteUse counts sessions as opened, or with a negative number as closed, and the moment as active. It ends the long polls
+// of those who may believe the guest to be idle.
+func (s *Server) noteUse(sessions int) {
+	a := &s.activity
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	a.open, a.last = a.open+sessions, time.Now()
+	if a.open, a.last = a.open+sessions, time.Now(); a.saidIdle {
+		a.saidIdle, a.wakings = false, a.wakings+1
+		s.Changed()
+	}
 }
 
 // idleFor takes any change since the last status for work that has only just ended.
-func (a *activity) idleFor(status agent.Status) time.Duration {
+func (a *activity) idleFor(status agent.Status) (idle time.Duration, wakings int) {
 	now := work{cloudInitDone: status.CloudInit.Done}
 	if recipe := status.Recipe; recipe != nil {
 		now.delivery, now.recipeState = recipe.Accepted, recipe.State
@@ -50,15 +62,17 @@ func (a *activity) idleFor(status agent.Status) time.Duration {
 	if a.open > 0 || now != a.work || !now.cloudInitDone || busy(status) {
 		a.work, a.last = now, time.Now()
 	}
-	return time.Since(a.last)
+	idle = time.Since(a.last)
+	a.saidIdle = a.saidIdle || idle >= leastIdle
+	return idle, a.wakings
 }
 
 // CountingSessions counts commands, copies and forwards as activity for as long as they last.
 func (s *Server) CountingSessions(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if path := r.URL.Path; path == "/v1/exec" || path == "/v1/files" || path == "/v1/forward" {
-			s.activity.note(1)
-			defer s.activity.note(-1)
+			s.noteUse(1)
+			defer s.noteUse(-1)
 		}
 		next.ServeHTTP(w, r)
 	})

@@ -40,7 +40,7 @@ func expectIdle(t *testing.T, when string, server *Server, want time.Duration) (
 	return status.Version
 }
 
-func TestASessionIsActivityWhileItLastsAndChangesNoVersion(t *testing.T) {
+func TestASessionIsActivityWhileItLastsAndEndsAPollThatSaidIdle(t *testing.T) {
 	for path, counts := range map[string]bool{
 		"/v1/exec": true, "/v1/files?path=/a": true, "/v1/forward": true,
 		"/v1/status": false, "/v1/logs/step": false, "/v1/probes": false, "/health": false,
@@ -61,8 +61,8 @@ func TestASessionIsActivityWhileItLastsAndChangesNoVersion(t *testing.T) {
 				during, after = 0, 30*time.Minute
 			}
 			time.Sleep(30 * time.Minute)
-			if expectIdle(t, "during "+path, server, during) != before {
-				t.Errorf("%s changed the version", path)
+			if changed := expectIdle(t, "during "+path, server, during) != before; changed != counts {
+				t.Errorf("%s changed the version: %t", path, changed)
 			}
 			time.Sleep(time.Hour)
 			expectIdle(t, "after "+path, server, after)

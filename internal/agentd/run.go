@@ -44,7 +44,7 @@ func Run(ctx context.Context) error {
 		}
 	}()
 	go servePlain(ctx, server)
-	go host.watchSSH(ctx, func() { server.activity.note(0) })
+	go host.watchSSH(ctx, func() { server.noteUse(0) })
 
 	select {
 	case err := <-failed:

@@ -6,6 +6,7 @@ import (
 	"crypto/sha256"
 	"encoding/hex"
 	"encoding/json"
+	"fmt"
 	"io"
 	"net/http"
 	"slices"
@@ -103,10 +104,12 @@ func (s *Server) observe() (agent.Status, <-chan struct{}) {
 
 	status := s.guest.Observe()
 	status.Stopping = stopping
+	idle, wakings := s.activity.idleFor(status)
 	digest := sha256.New()
+	fmt.Fprint(digest, wakings)
 	_ = json.NewEncoder(digest).Encode(status) // a hash takes every write
 	status.Version = hex.EncodeToString(digest.Sum(nil)[:8])
-	status.AgentUptimeSec, status.IdleMS = int64(time.Since(s.started).Seconds()), s.activity.idleFor(status).Milliseconds()
+	status.AgentUptimeSec, status.IdleMS = int64(time.Since(s.started).Seconds()), idle.Milliseconds()
 	return status, changed
 }
 

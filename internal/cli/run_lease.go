@@ -12,6 +12,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/rand"
+	"k8s.io/utils/ptr"
 
 	"sandbar.dev/sandbar/api/v1alpha1"
 )
@@ -51,6 +52,8 @@ func (p *plugin) sandboxFor(ctx context.Context, f runFlags) (*v1alpha1.Sandbox,
 	sandbox.Spec.Lifetime = &v1alpha1.Lifetime{
 		TTL: wholeSeconds(f.startTimeout + f.lease), IdleTimeout: wholeSeconds(f.startTimeout + f.lease/renewalsPerLease), OnExpiry: v1alpha1.ExpiryDelete,
 	}
+	// A template that waits for less would have the command start before the recipe has finished.
+	sandbox.Spec.Readiness = &v1alpha1.Readiness{WaitFor: v1alpha1.WaitAuto, Timeout: ptr.Deref(sandbox.Spec.Readiness, v1alpha1.Readiness{}).Timeout}
 	// A template's rollout must not change the guest under the command.
 	sandbox.Spec.Updates = &v1alpha1.Updates{Sources: v1alpha1.SourcesPinned}
 	return sandbox, nil

@@ -16,7 +16,8 @@ const (
 	// OutputFile is $SANDBAR_OUTPUT.
 	OutputFile = "/run/sandbar-step/job-output"
 	// maxOutputs keeps a status within what a client reads, however JSON escapes them.
-	maxOutputs = 16 << 10
+	maxOutputs    = 16 << 10
+	maxOutputFile = 256 << 10
 )
 
 // jobEntries is what a job's journal says.
@@ -79,9 +80,30 @@ func ReadJob(root string, id int64) *agent.Job {
 	} else if !e.endedWell() {
 		job.State = agent.StateFailed
 	}
-	job.Outputs, _ = readFile(filepath.Join(root, OutputFile), maxOutputs+1) // a step may have removed it
-	if job.OutputsCut = len(job.Outputs) > maxOutputs; job.OutputsCut {
-		job.Outputs = job.Outputs[:strings.LastIndex(job.Outputs[:maxOutputs], "\n")+1]
-	}
+	outputs, _ := readFile(filepath.Join(root, OutputFile), maxOutputFile+1) // a step may have removed it
+	job.Outputs, job.OutputsCut = lastLines(outputs)
 	return job
+}
+
+// lastLines keeps the last line for each name, where that fits. No earlier one may pass for it, so a file whose end was
+// not read gives none.
+func lastLines(text string) (kept string, cut bool) {
+	if len(text) > maxOutputFile {
+		return "", true
+	}
+	var lines []string
+	seen, size := map[string]bool{}, 0
+	for _, line := range slices.Backward(slices.Collect(strings.Lines(strings.TrimPrefix(text, "\uFEFF")))) {
+		name, _, _ := strings.Cut(strings.TrimSpace(line), "=")
+		switch {
+		case seen[name]:
+		case size+len(line) > maxOutputs:
+			cut = true
+		default:
+			lines, size = append(lines, line), size+len(line)
+		}
+		seen[name] = true
+	}
+	slices.Reverse(lines)
+	return strings.Join(lines, ""), cut
 }

@@ -70,13 +70,17 @@ func TestATornJobJournalHasNoVerdict(t *testing.T) {
 
 func TestAJobsOutputsAreWholeLinesOfARegularFile(t *testing.T) {
 	root := jobGuest(t, livingPid, jobFirstEnd)
-	write(t, root+journal.OutputFile, "a=1\nb="+strings.Repeat("x", 1<<20)+"\n")
+	write(t, root+journal.OutputFile, "b=old\n"+strings.Repeat("a=0\n", 10_000)+"b="+strings.Repeat("x", 20_000)+"\na=1\n")
 	if job := journal.ReadJob(root, 5); job.Outputs != "" {
 		t.Errorf("a running job has the outputs %q", job.Outputs)
 	}
 	write(t, root+"/run/sandbar/job/journal", jobReady)
 	if job := journal.ReadJob(root, 5); job.Outputs != "a=1\n" || !job.OutputsCut {
 		t.Errorf("got %.20q, cut: %v", job.Outputs, job.OutputsCut)
+	}
+	write(t, root+journal.OutputFile, strings.Repeat("a=0\n", 100_000)+"a=1\n")
+	if job := journal.ReadJob(root, 5); job.Outputs != "" || !job.OutputsCut {
+		t.Errorf("past the limit: got %.20q, cut: %v", job.Outputs, job.OutputsCut)
 	}
 	check(t, os.Remove(root+journal.OutputFile))
 	check(t, syscall.Mkfifo(root+journal.OutputFile, 0o600))

@@ -253,6 +253,9 @@ func (m Machine) Goal() status.Goal {
 		HasUserData: m.Spec.HasUserData(), HasSecretUserData: m.Spec.HasSecretUserData(), PersistentRoot: m.Spec.Machine.Disk != nil,
 		UnreachableAfter: m.Spec.UnreachableAfter, IdleTimeout: m.Spec.IdleTimeout,
 	}
+	if m.jobHash != "" && goal.WaitFor != v1alpha1.WaitBootstrap { // a template that asks for less must not start a job early
+		goal.WaitFor = v1alpha1.WaitAuto
+	}
 	if m.Secret == nil {
 		return goal
 	}

@@ -223,3 +223,10 @@ func TestATTLThatARolloutBringsEndsNoFollowerAtOnce(t *testing.T) {
 		}
 	}
 }
+
+func TestAJobWaitsForTheRecipeWhateverItsTemplateWaitsFor(t *testing.T) {
+	l := newLab(t, "job", inTemplate("readiness: {waitFor: Agent}"), boot, inSandbox("job: {steps: [{name: test, run: make}]}"), guestSays(agent.StateRunning))
+	if got := l.Object.Status; got.Phase != v1alpha1.PhaseBootstrapping || got.Job.State != v1alpha1.JobPending {
+		t.Errorf("it is %s, and its job %s", got.Phase, got.Job.State)
+	}
+}

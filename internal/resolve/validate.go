@@ -61,7 +61,7 @@ func validateImage(image string) error {
 func (s Spec) validateAgent() error {
 	if s.IdleTimeout > 0 && s.AgentMode != v1alpha1.AgentManaged {
 		return problem.Hopeless.New(v1alpha1.ReasonAgentRequired,
-			"only Sandbar's own agent can tell that a guest is idle, and agent.mode is %s: remove lifetime.idleTimeout", s.AgentMode)
+			"lifetime.idleTimeout, which kubectl sandbox run also sets, needs Sandbar's own agent, and agent.mode is %s: remove one of the two", s.AgentMode)
 	}
 	if s.AgentMode != v1alpha1.AgentNone {
 		return nil

@@ -12,6 +12,7 @@ import (
 
 	"sandbar.dev/sandbar/agent"
 	"sandbar.dev/sandbar/api/v1alpha1"
+	"sandbar.dev/sandbar/internal/problem"
 )
 
 // beforeItsJob is a finished Sandbox whose job 9 has one step, and one in finally.
@@ -147,5 +148,14 @@ func TestConditionsDuringAndAfterAJob(t *testing.T) {
 		if got := jobLine(o.Previous); got != strings.Replace(c.want, " Ready", "", 1) || !reflect.DeepEqual(o.Previous.Job, verdict) {
 			t.Errorf("%s, once stopped: got %s, %+v", name, got, o.Previous.Job)
 		}
+	}
+}
+
+func TestAJobWaitsForAQuotaOnItsService(t *testing.T) {
+	o := beforeItsJob()
+	o.Problem = problem.Transient.New(v1alpha1.ReasonRequestFailed, "cannot write the Service: exceeded quota: small, requested: services=1")
+	o.advance(0)
+	if o.advance(24 * time.Hour); jobLine(o.Previous) != "Pending: Reconciling (WaitingForQuota)" {
+		t.Errorf("got %s", jobLine(o.Previous))
 	}
 }

@@ -157,7 +157,7 @@ func (o Observation) tooNewForAgent() string {
 
 // awaitQuota has a job wait its turn. KubeVirt and CDI pass on a quota's refusal only as text.
 func (o Observation) awaitQuota(v verdict) verdict {
-	if _, cause, found := strings.Cut(v.message, "exceeded quota"); found && o.Job != nil && v.outcome == waiting && !o.Machine.Running {
+	if _, cause, found := strings.Cut(v.message, "exceeded quota"); found && o.Job != nil && v.outcome == waiting && (!o.Machine.Running || o.Problem != nil) {
 		v.reason, v.message = v1alpha1.ReasonWaitingForQuota, "waiting for room in ResourceQuota"+strings.TrimPrefix(cause, ":")
 	}
 	return v

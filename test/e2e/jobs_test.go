@@ -45,7 +45,7 @@ func TestAJobsVerdictOutlivesItsVMAndNoAttemptRunsTwice(t *testing.T) {
 		recipe: {env: [{name: TOKEN, valueFrom: {secretKeyRef: {name: ci, key: token}}}]}
 		job:
 		  steps:
-		  - {name: test, run: '`+noted("test")+`; sync; `+gate("test")+`; echo "token=$TOKEN" >>"$SANDBAR_OUTPUT"; test -e /mended || { echo "no luck with $TOKEN"; exit 7; }'}
+		  - {name: test, run: '`+noted("test")+`; sync; `+gate("test")+`; printf "token=$TOKEN" >>"$SANDBAR_OUTPUT"; test -e /mended || { echo "no luck with $TOKEN"; exit 7; }'}
 		  finally:
 		  - {name: upload, run: '`+noted("upload")+`; echo "result=$SANDBAR_JOB_RESULT" >>"$SANDBAR_OUTPUT"'}`)
 

@@ -119,7 +119,7 @@ spec:
               job:
                 description: |-
                   Work to run once, when the Sandbox is Ready. The conditions Complete and Failed say how it ended. It needs the
-                  Managed agent.
+                  Managed agent, and with it Ready waits for the recipe whatever readiness.waitFor says.
                 properties:
                   finally:
                     description: |-

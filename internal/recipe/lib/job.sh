@@ -82,6 +82,7 @@ perform_job_steps() {
 		while [ "$position" -lt "$last_position" ]; do
 			# Any user's step may append to it, also after another has removed it.
 			[ -e "$output_file" ] || (umask 0 && true >"$output_file")
+			if [ -f "$output_file" ] && [ -s "$output_file" ] && [ -n "$(tail -c 1 "$output_file")" ]; then echo >>"$output_file"; fi
 			perform_step $((position + 1))
 			note_mark
 		done
