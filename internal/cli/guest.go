@@ -129,6 +129,9 @@ func (r *remote) explain(err error) error {
 		if cut := r.session.cut(); cut != nil {
 			return cut
 		}
+		if strings.Contains(err.Error(), "GOAWAY") { // net/http exports no type for it
+			return errors.New("the connection was lost, because the guest's agent has stopped, as it does at a reboot, a poweroff or an eviction")
+		}
 	}
 	if errors.Is(err, context.DeadlineExceeded) {
 		return &exitError{code: exitTimeout, cause: fmt.Errorf("the agent of VM %s did not answer in time: %w", r.vm, err)}
