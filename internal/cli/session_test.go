@@ -60,9 +60,9 @@ func TestACutIsExplained(t *testing.T) {
 		"a deletion":                   {future, http.StatusNotFound, "lab was deleted"},
 		"a successor":                  {future, successor, "lab was deleted"},
 		"onExpiry Delete":              {past, http.StatusNotFound, "lab has expired and was deleted"},
-		"another cause":                {future, expiring(future), "GOAWAY"},
-		"an expiry that was put off":   {past, extended, "GOAWAY"},
-		"no answer":                    {past, http.StatusForbidden, "GOAWAY"},
+		"another cause":                {future, expiring(future), "the connection was lost, because the guest's agent has stopped, as it does at a reboot, a poweroff or an eviction"},
+		"an expiry that was put off":   {past, extended, "the connection was lost, because the guest's agent has stopped, as it does at a reboot, a poweroff or an eviction"},
+		"no answer":                    {past, http.StatusForbidden, "the connection was lost, because the guest's agent has stopped, as it does at a reboot, a poweroff or an eviction"},
 	} {
 		p := &plugin{flags: genericclioptions.NewConfigFlags(false)}
 		*p.flags.APIServer = newAPIServer(t, test.reply).URL
