@@ -279,7 +279,7 @@ func (s *sandbox) expectRow(parts ...string) {
 	if len(lines) != 2 {
 		s.t.Fatalf("kubectl get prints %q", lines)
 	}
-	expectEqual(s.t, "headings", strings.Join(strings.Fields(lines[0]), " "), "NAME READY PHASE STEP MESSAGE AGE")
+	expectEqual(s.t, "headings", strings.Join(strings.Fields(lines[0]), " "), "NAME READY PHASE STEP JOB OUTDATED RESTARTREQUIRED MESSAGE AGE")
 	expectContains(s.t, regexp.MustCompile(`\s{3,}`).ReplaceAllString(lines[1], "|"), parts...)
 }
 
