@@ -9,6 +9,10 @@ nameReference:
   - {group: sandbar.dev, path: spec/recipe/scriptFrom/configMapKeyRef/name}
   - {group: sandbar.dev, path: spec/recipe/steps/env/valueFrom/configMapKeyRef/name}
   - {group: sandbar.dev, path: spec/recipe/steps/file/contentFrom/configMapKeyRef/name}
+  - {group: sandbar.dev, path: spec/job/steps/env/valueFrom/configMapKeyRef/name}
+  - {group: sandbar.dev, path: spec/job/steps/file/contentFrom/configMapKeyRef/name}
+  - {group: sandbar.dev, path: spec/job/finally/env/valueFrom/configMapKeyRef/name}
+  - {group: sandbar.dev, path: spec/job/finally/file/contentFrom/configMapKeyRef/name}
 - kind: Secret
   version: v1
   fieldSpecs:
@@ -19,6 +23,12 @@ nameReference:
   - {group: sandbar.dev, path: spec/recipe/steps/env/valueFrom/secretKeyRef/name}
   - {group: sandbar.dev, path: spec/recipe/steps/file/contentFrom/secretKeyRef/name}
   - {group: sandbar.dev, path: spec/recipe/steps/git/secretRef/name}
+  - {group: sandbar.dev, path: spec/job/steps/env/valueFrom/secretKeyRef/name}
+  - {group: sandbar.dev, path: spec/job/steps/file/contentFrom/secretKeyRef/name}
+  - {group: sandbar.dev, path: spec/job/steps/git/secretRef/name}
+  - {group: sandbar.dev, path: spec/job/finally/env/valueFrom/secretKeyRef/name}
+  - {group: sandbar.dev, path: spec/job/finally/file/contentFrom/secretKeyRef/name}
+  - {group: sandbar.dev, path: spec/job/finally/git/secretRef/name}
   - {group: sandbar.dev, path: spec/machine/imagePullSecret}
 - kind: PersistentVolumeClaim
   version: v1
