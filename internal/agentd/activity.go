@@ -82,20 +82,55 @@ func (s *Server) CountingSessions(next http.Handler) http.Handler {
 func (h *Host) watchSSH(ctx context.Context, active func()) {
 	ticker := time.NewTicker(sshInterval)
 	defer ticker.Stop()
-	for before := map[string]bool{}; ; {
+	var watch sshWatch
+	for {
 		select {
 		case <-ctx.Done():
 			return
 		case <-ticker.C:
 		}
-		now := h.sshClients()
-		for client := range now {
-			if before[client] {
-				active()
-			}
+		if watch.inUse(h.tcpCounters(), h.sshClients) {
+			active()
 		}
-		before = now
 	}
+}
+
+// sshWatch is what the last look at the guest's connections found.
+type sshWatch struct {
+	counters string
+	clients  map[string]bool
+}
+
+// inUse lists the clients only if there can be one, since the kernel takes milliseconds to list even a few sockets.
+func (w *sshWatch) inUse(counters string, list func() map[string]bool) bool {
+	if len(w.clients) == 0 && counters != "" && counters == w.counters {
+		return false
+	}
+	before := w.clients
+	w.counters, w.clients = counters, list()
+	for client := range w.clients {
+		if before[client] {
+			return true
+		}
+	}
+	return false
+}
+
+// tcpCounters returns how many connections the guest has accepted and how many are established, or "" if it cannot tell.
+func (h *Host) tcpCounters() (counters string) {
+	file, _, err := openRegular(h.path("proc/net/snmp"))
+	if err != nil {
+		return ""
+	}
+	defer file.Close()
+	const passiveOpens, currEstab = 6, 9
+	for lines := bufio.NewScanner(file); lines.Scan(); {
+		// A line of headings comes before the line of numbers.
+		if fields := strings.Fields(lines.Text()); len(fields) > currEstab && fields[0] == "Tcp:" && fields[passiveOpens] != "PassiveOpens" {
+			counters = fields[passiveOpens] + " " + fields[currEstab]
+		}
+	}
+	return counters
 }
 
 // sshClients returns the remote ends of the connections that are established at port 22.

@@ -128,3 +128,49 @@ func TestOnlyAConnectionThatStaysAtPort22IsActivity(t *testing.T) {
 		})
 	}
 }
+
+func TestSocketsAreListedOnlyWhileAnSSHSessionIsPossible(t *testing.T) {
+	t.Parallel()
+	var watch sshWatch
+	for _, look := range []struct {
+		name, counters, client string
+		listed, inUse          bool
+	}{
+		{"the first look", "1 1", "", true, false},
+		{"nothing new", "1 1", "", false, false},
+		{"a client connects", "2 2", "a", true, false},
+		{"it stays", "2 2", "a", true, true},
+		{"another takes its place", "3 2", "b", true, false},
+		{"that leaves", "3 1", "", true, false},
+		{"nothing new again", "3 1", "", false, false},
+		{"no counters", "", "", true, false},
+		{"still no counters", "", "c", true, false},
+	} {
+		listed := false
+		inUse := watch.inUse(look.counters, func() map[string]bool {
+			if listed = true; look.client == "" {
+				return nil
+			}
+			return map[string]bool{look.client: true}
+		})
+		if listed != look.listed || inUse != look.inUse {
+			t.Errorf("%s: listed %v and in use %v, want %v and %v", look.name, listed, inUse, look.listed, look.inUse)
+		}
+	}
+}
+
+func TestAnAcceptedConnectionChangesTheKernelsCounters(t *testing.T) {
+	t.Parallel()
+	host := &Host{root: "/"}
+	server := httptest.NewServer(http.NotFoundHandler())
+	defer server.Close()
+	before := host.tcpCounters()
+	response, err := server.Client().Get(server.URL)
+	if err != nil {
+		t.Fatal(err)
+	}
+	response.Body.Close()
+	if after := host.tcpCounters(); before == "" || after == before {
+		t.Errorf("the counters went from %q to %q", before, after)
+	}
+}
